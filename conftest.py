@@ -1,0 +1,13 @@
+import numpy as np
+import pytest
+import torch
+
+import fenchel as fy
+
+# Tests run in several processes, which would fight over the cores.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _docstring_names(doctest_namespace):
+    doctest_namespace.update(fy=fy, np=np, torch=torch)

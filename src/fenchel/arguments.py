@@ -1,0 +1,45 @@
+"""Checks on the plain Python arguments of public functions. They never read an array's data."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+
+def number(
+    name: str, value: Any, *, above: float | None = None, least: float | None = None, finite: bool = True
+) -> float:
+    """`value` as a float, if it is a real number `above` one bound and at `least` the other."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a Python number, got {type(value).__name__}")
+    real = float(value)
+    if above is not None and not real > above:
+        raise ValueError(f"{name} must be above {above:g}, got {value}")
+    if least is not None and not real >= least:
+        raise ValueError(f"{name} must be at least {least:g}, got {value}")
+    if not (-math.inf < real < math.inf if finite else real >= -math.inf):
+        raise ValueError(f"{name} must be a {'finite ' if finite else ''}number, got {value}")
+    return real
+
+
+def integer(name: str, value: Any, *, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+def seed(value: Any) -> None:
+    """Admit None, an int, a 0-d integer array and a JAX key, typed or raw."""
+    if value is None or (isinstance(value, int) and not isinstance(value, bool)):
+        return
+    dtype, shape = str(getattr(value, "dtype", type(value).__name__)), tuple(getattr(value, "shape", ()))
+    if not ((shape == () and ("int" in dtype or "key" in dtype)) or (shape == (2,) and dtype == "uint32")):
+        raise TypeError(f"seed must be an int, a 0-d integer array or a JAX key, got {dtype} of shape {shape}")

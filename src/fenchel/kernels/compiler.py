@@ -1,0 +1,77 @@
+"""The decorators that compile kernels, and a disk cache that cannot go stale."""
+
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Full fast-math would make `x == -inf` false, and reassociation would undo the careful sums.
+_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PACKAGE_PARENT = Path(__file__).parents[2]
+_IMPORT = re.compile(r"^from (fenchel[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    # Numba checks only the kernel's own file, so its name carries what else the code depends on.
+    function.__qualname__ += "_" + _fingerprint(function.__module__)
+    try:
+        return _compile(function, cache=True)
+    except RuntimeError:  # No folder is writable.
+        return _compile(function)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call."""
+    return _compile(function, no_cpython_wrapper=True)
+
+
+def inline(function: Function) -> Function:
+    """Compile a small function into the body of each kernel that calls it."""
+    return _compile(function, no_cpython_wrapper=True, forceinline=True)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    jit: Any = numba.njit
+    compiled: Function = jit(**_OPTIONS, **options)(function)
+    return compiled
+
+
+@functools.cache
+def _fingerprint(module: str) -> str:
+    """Hash a module, all that it imports from this package, and the bounds-checking switch."""
+    found: set[Path] = set()
+    waiting = [Path(sys.modules[module].__file__ or "")]
+    while waiting:
+        path = waiting.pop()
+        if path not in found:
+            found.add(path)
+            waiting.extend(_imported_files(path))
+    digest = hashlib.sha256(b"checked" if vars(numba.config)["BOUNDSCHECK"] else b"")
+    for path in sorted(found):
+        digest.update(_source(path).encode())
+    return digest.hexdigest()[:12]
+
+
+@functools.cache
+def _source(path: Path) -> str:
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
+
+
+@functools.cache
+def _imported_files(path: Path) -> list[Path]:
+    candidates = []
+    for module, names in _IMPORT.findall(_source(path)):
+        base = _PACKAGE_PARENT.joinpath(*module.split("."))
+        if base.is_dir():
+            candidates += [base / f"{name}.py" for name in ["__init__", *re.findall(r"\w+", names)]]
+        else:
+            candidates.append(base.with_suffix(".py"))
+    return [candidate for candidate in candidates if candidate.is_file()]

@@ -1,0 +1,119 @@
+"""What backends run: routines, and the primitives that they differentiate.
+
+Every array here is C-contiguous with one row per example. `scores` are the differentiable inputs,
+all float32 or all float64; `context` is the rest (lengths, masks, labels, seeds), as int64, bool or
+the scores' dtype. Examples never influence each other.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = tuple[Array, ...]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Result(NamedTuple):
+    """One output of one example. `"real"` is the first input's dtype; `"index"` is int64."""
+
+    shape: Shape
+    kind: Literal["real", "index", "bool", "int32"]
+
+
+class Solution(NamedTuple):
+    """A primitive's float64 value `[batch]`, its gradient in each score array, and what `hvp` reuses.
+
+    An example with nothing allowed has value -inf and a zero gradient. One with a NaN or +inf score
+    has NaN in both.
+    """
+
+    value: Array
+    gradient: Arrays = ()
+    state: Arrays = ()
+
+
+class BadExamplesError(ValueError):
+    """Some examples' data is invalid. Where raising is impossible, those examples become NaN."""
+
+    def __init__(self, message: str, examples: Array | None = None) -> None:
+        super().__init__(message)
+        self.examples = examples
+
+
+def refuse(bad: Array, explain: Callable[..., str]) -> None:
+    """Raise if any entry of `bad` `[batch, ...]` is set. `explain` gets the first one's indices."""
+    if bad.any():
+        first = (int(index) for index in np.unravel_index(bad.argmax(), bad.shape))
+        raise BadExamplesError(explain(*first), bad.reshape(len(bad), -1).any(axis=1))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A frozen dataclass of numbers, strings, None and other recipes, which a graph can name.
+
+    Class names are unique across the package. A recipe with a callable field works only eagerly.
+    """
+
+    by_name: ClassVar[dict[str, type["Recipe"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        if Recipe.by_name.setdefault(cls.__name__, cls).__module__ != cls.__module__:
+            raise TypeError(f"two recipes are called {cls.__name__}")
+
+    def describe(self) -> tuple[Any, ...]:
+        """This recipe as nested tuples of plain values."""
+        fields = [getattr(self, name) for name in self.__match_args__]  # type: ignore[var-annotated]
+        return (type(self).__name__, *[each.describe() if isinstance(each, Recipe) else each for each in fields])
+
+    @staticmethod
+    def rebuild(description: Sequence[Any]) -> Any:
+        """The inverse of `describe`."""
+        name, *fields = description
+        return Recipe.by_name[name](
+            *[Recipe.rebuild(each) if isinstance(each, tuple | list) else each for each in fields]
+        )
+
+
+@dataclass(frozen=True)
+class Routine(Recipe):
+    """A computation without derivatives, such as decoding or sampling."""
+
+    def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
+        """What `run` returns for one example, given the shapes of one example's inputs."""
+        raise NotImplementedError
+
+    def run(self, *arrays: Array) -> Arrays:
+        """Return new arrays, never views of the inputs. The batch is not empty."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Primitive(Recipe):
+    """A scalar function of each example's scores, with its gradient and Hessian product."""
+
+    # False lets frameworks free the scores; `hvp` then gets an empty tuple for them.
+    hvp_reads_scores: ClassVar[bool] = True
+
+    def state(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
+        """What `solve` keeps for `hvp`, given the shapes of one example's scores and context."""
+        return ()
+
+    def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
+        """The value; with `want_gradient`, also the gradient and the state. Checks the context."""
+        raise NotImplementedError
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        """The derivative of the gradient along `tangents`, one per score array.
+
+        Tangents at padding and forbidden scores are never read. A NaN example gives NaN.
+        """
+        raise NotImplementedError
+
+
+def holds_callable(description: tuple[Any, ...]) -> bool:
+    """Whether a described recipe has a user's function in it, which no graph can name."""
+    return any([holds_callable(each) if isinstance(each, tuple) else callable(each) for each in description])  # noqa: C419

@@ -1,0 +1,121 @@
+"""The routines that drive any primitive, and the one door through which backends run a routine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from fenchel.kernels.primitive import Array, Arrays, BadExamplesError, Primitive, Result, Routine, Shape, refuse
+from fenchel.kernels.threads import thread_limit
+
+_BLANK = {"real": np.nan, "index": -1, "bool": False, "int32": 0}
+
+
+@dataclass(frozen=True)
+class Solve(Routine):
+    """From `arity` score arrays and the context to the value, then the gradient and the state."""
+
+    primitive: Primitive
+    arity: int
+    want_gradient: bool
+
+    def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
+        if not self.want_gradient:
+            return (Result((), "real"),)
+        gradient = [Result(shape, "real") for shape in shapes[: self.arity]]
+        return (Result((), "real"), *gradient, *self.primitive.state(shapes))
+
+    def run(self, *arrays: Array) -> Arrays:
+        solution = self.primitive.solve(arrays[: self.arity], arrays[self.arity :], self.want_gradient)
+        value = solution.value.astype(arrays[0].dtype, copy=False)
+        return (value, *solution.gradient, *solution.state) if self.want_gradient else (value,)
+
+
+@dataclass(frozen=True)
+class HessianProduct(Routine):
+    """From tangents, scores (if the primitive reads them), context, gradient and state to products."""
+
+    primitive: Primitive
+    arity: int
+    context_count: int
+
+    def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
+        return tuple(Result(shape, "real") for shape in shapes[: self.arity])
+
+    def split(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """Group the inputs in the order of the arguments of `Primitive.hvp`."""
+        rest = iter(arrays)
+        counts = (self.arity, self.arity * self.primitive.hvp_reads_scores, self.context_count, self.arity)
+        tangents, scores, context, gradient = (tuple(islice(rest, count)) for count in counts)
+        return scores, context, gradient, tuple(rest), tangents
+
+    def run(self, *arrays: Array) -> Arrays:
+        return self.primitive.hvp(*self.split(arrays))
+
+
+@dataclass(frozen=True)
+class Guard(Routine):
+    """From `found` `[batch]` and `bad` `[batch]` to zeros, refusing the bad examples.
+
+    The message may name `{example}` and the value `{found}` there.
+    """
+
+    message: str
+
+    def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
+        return (Result((), "real"),)
+
+    def run(self, *arrays: Array) -> Arrays:
+        found, bad = arrays
+        refuse(bad, lambda example: self.message.format(example=example, found=f"{found[example]:.7g}"))
+        return (np.zeros_like(found),)
+
+
+def execute(routine: Routine, arrays: Sequence[Array], *, threads: int | None = None, raises: bool = True) -> Arrays:
+    """Run a routine on arrays of any layout. Unless it `raises`, bad examples get NaN and -1."""
+    inputs = [_canonical(array) for array in arrays]
+    token = thread_limit.set(threads)
+    try:
+        with np.errstate(all="ignore"):
+            return _run(routine, inputs, raises)
+    finally:
+        thread_limit.reset(token)
+
+
+def _canonical(array: Array) -> Array:
+    """Each other layout, dtype or flag would make Numba compile the kernel again."""
+    array = np.ascontiguousarray(array, np.int64 if array.dtype.kind in "iu" else None)
+    if not array.flags.aligned:
+        return array.copy()
+    return array if array.flags.writeable else np.asarray(_Writable(array))
+
+
+class _Writable:
+    """Presents a read-only array as writable, without a copy. Kernels never write to inputs."""
+
+    def __init__(self, array: Array) -> None:
+        self.owner = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
+def _run(routine: Routine, inputs: list[Array], raises: bool) -> Arrays:
+    if len(inputs[0]) == 0:
+        return _blank_results(routine, inputs)
+    try:
+        return routine.run(*inputs)
+    except BadExamplesError as error:
+        if raises or error.examples is None:
+            raise ValueError(*error.args) from None
+        good = ~error.examples
+    outputs = _blank_results(routine, inputs)
+    for output, part in zip(outputs, _run(routine, [array[good] for array in inputs], raises), strict=True):
+        output[good] = part
+    return outputs
+
+
+def _blank_results(routine: Routine, inputs: list[Array]) -> Arrays:
+    dtypes: dict[str, Any] = {"real": inputs[0].dtype, "index": np.int64, "bool": np.bool_, "int32": np.int32}
+    results = routine.results([array.shape[1:] for array in inputs])
+    return tuple(np.full((len(inputs[0]), *shape), _BLANK[kind], dtypes[kind]) for shape, kind in results)

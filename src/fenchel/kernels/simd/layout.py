@@ -1,0 +1,107 @@
+"""The Numba types of vectors and masks, and the LLVM building blocks that their operations share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+# What kernels annotate with: these values exist only inside compiled code.
+Vector: TypeAlias = Any
+Mask: TypeAlias = Any
+
+INT32 = ir.IntType(32)
+
+
+def _vector_bytes() -> int:
+    features = vars(numba.config)["CPU_FEATURES"]
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return 64 if "+avx512f" in features else 32
+
+
+VECTOR_BYTES = _vector_bytes()
+
+
+class _LaneType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"{type(self).__name__}({dtype}x{self.count})")
+
+
+class VectorType(_LaneType):
+    """One register of floats."""
+
+
+class MaskType(_LaneType):
+    """One truth value for each lane of a vector."""
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+@register_model(MaskType)
+class _MaskModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: MaskType) -> None:
+        super().__init__(manager, kind, ir.VectorType(ir.IntType(1), kind.count))
+
+
+def instruction(definition: Callable[..., Any]) -> Any:
+    """Define an operation by a function from argument types to `(signature, code generator)`."""
+    return intrinsic(definition)
+
+
+def vector_like(like: Any) -> VectorType:
+    """The vector type for the dtype of an array, a vector or a scalar."""
+    return VectorType(getattr(like, "dtype", like))
+
+
+def constant(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT32, len(order)), list(order)))
+
+
+def broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * count)
+
+
+def as_vector(context: Any, builder: Any, value: Any, source: Any, target: VectorType) -> Any:
+    if isinstance(source, VectorType):
+        return value
+    return broadcast(builder, context.cast(builder, value, source, target.dtype), target.count)
+
+
+def call_llvm(builder: Any, name: str, result: Any, arguments: Sequence[Any]) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def suffix(kind: Any) -> str:
+    """How LLVM's overloaded functions spell a vector type."""
+    return f"v{kind.count}{kind.element.intrinsic_name}"
+
+
+@instruction
+def lanes(typing: Any, like: Any) -> Any:
+    """`lanes(like)`: the number of lanes for the dtype of `like`, a compile-time constant."""
+    count = vector_like(like).count
+    return types.intp(like), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@instruction
+def epsilon(typing: Any, like: Any) -> Any:
+    """`epsilon(like)`: the machine epsilon of the dtype of `like`, a compile-time constant."""
+    value = 2.0**-23 if vector_like(like).dtype.bitwidth == 32 else 2.0**-52
+    return types.float64(like), lambda context, *_: context.get_constant(types.float64, value)

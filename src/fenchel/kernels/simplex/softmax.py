@@ -1,0 +1,32 @@
+"""Softmax: entmax at α = 1."""
+
+from fenchel.kernels import simd
+from fenchel.kernels.compiler import inline, kernel
+from fenchel.kernels.primitive import Array
+from fenchel.kernels.simd import Vector
+from fenchel.kernels.simplex.rows import across, solve_rows
+
+# Sums run in blocks of this many vectors, so that long rows round no worse than short ones.
+BLOCK = 64
+
+
+@inline
+def _normalise(work: Array, count: int, is_one_row: bool, _: Vector) -> tuple[Vector, Vector, Vector]:
+    mass = simd.splat(work, 0)
+    for block in range(0, count, BLOCK):
+        part = simd.splat(work, 0)
+        for at in range(block, min(block + BLOCK, count)):
+            part += simd.exp(simd.load(work, at * simd.lanes(work)))
+        mass += part
+    mass = across(mass, is_one_row)
+    return 1 / mass, mass, simd.log(mass)
+
+
+@inline
+def _probability(x: Vector, inverse_mass: Vector, _: Vector, __: Vector) -> Vector:
+    return simd.exp(x) * inverse_mass
+
+
+@kernel
+def softmax_rows(start: int, stop: int, scores: Array, settings: Array, summary: Array, out: Array) -> None:
+    solve_rows(start, stop, scores, settings, summary, out, _normalise, _probability)

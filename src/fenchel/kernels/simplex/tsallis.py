@@ -1,0 +1,115 @@
+"""The conjugates of the Tsallis entropies: which kernel serves which α."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fenchel.kernels.primitive import Array, Arrays, Solution, refuse
+from fenchel.kernels.simplex import jacobian, newton
+from fenchel.kernels.simplex.alpha import alpha_rows
+from fenchel.kernels.simplex.classes import SimplexConjugate
+from fenchel.kernels.simplex.rows import solve_all_rows
+from fenchel.kernels.simplex.softmax import softmax_rows
+from fenchel.kernels.simplex.steep import steep_product_rows, steep_rows
+from fenchel.kernels.threads import over_rows
+
+Kernel = Callable[..., None]
+
+# The prediction's kernel, its Jacobian's, and their rough nanoseconds per score.
+_GENERAL: tuple[Kernel, Kernel, float] = (newton.entmax_rows, jacobian.entmax_product_rows, 3.0)
+_CLOSED_FORMS: dict[float, tuple[Kernel, Kernel, float]] = {
+    1.0: (softmax_rows, jacobian.softmax_product_rows, 0.7),
+    1.5: (newton.entmax15_rows, jacobian.entmax15_product_rows, 0.7),
+    2.0: (newton.sparsemax_rows, jacobian.sparsemax_product_rows, 0.7),
+}
+_STEEP_NANOSECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Entmax(SimplexConjugate):
+    """For one finite α ≥ 1."""
+
+    alpha: float
+    strength: float
+
+    def solve_shifted(self, scores: Arrays, want_gradient: bool) -> tuple[Array, Solution]:
+        excess = self.alpha - 1
+        if self.alpha > 2:
+            peak, solution = _solve_steep(scores[0], excess, self.strength, want_gradient)
+        else:
+            kernel, _, nanoseconds = _CLOSED_FORMS.get(self.alpha, _GENERAL)
+            scale = (excess or 1) / self.strength
+            peak, solution = solve_all_rows(kernel, scores[0], excess, scale, want_gradient, nanoseconds)
+        return peak, solution._replace(value=solution.value * self.strength)
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        _, kernel, nanoseconds = _CLOSED_FORMS.get(self.alpha, _GENERAL)
+        if self.alpha > 2:
+            kernel, nanoseconds = steep_product_rows, _STEEP_NANOSECONDS
+        return (_product(kernel, gradient[0], tangents[0], self.alpha, self.strength, nanoseconds),)
+
+
+@dataclass(frozen=True)
+class LearnedEntmax(SimplexConjugate):
+    """With each row's α as a second score array, so that it gets derivatives as scores do."""
+
+    strength: float
+
+    hvp_reads_scores: ClassVar[bool] = True
+
+    def solve_shifted(self, scores: Arrays, want_gradient: bool) -> tuple[Array, Solution]:
+        logits, alphas = scores
+        refuse(
+            (alphas < 1) | np.isinf(alphas),
+            lambda example: f"alpha must be finite and at least 1, got {alphas[example]:g} for example {example}",
+        )
+        # So small an excess gives softmax to the last bit, and keeps α = 1 on the general path.
+        excess = np.clip(np.nan_to_num(alphas, nan=1) - 1, 1e-12 if logits.dtype == np.float32 else 1e-30, 1)
+        peak, solution = solve_all_rows(_GENERAL[0], logits, excess, excess / self.strength, want_gradient, _GENERAL[2])
+        if (steep := alphas > 2).any():
+            _, exact = _solve_steep(logits[steep], alphas[steep].astype(np.float64) - 1, self.strength, want_gradient)
+            for whole, part in zip((solution.value, *solution.gradient), (exact.value, *exact.gradient), strict=True):
+                whole[steep] = part
+        for array in (peak, *solution.gradient):
+            array[np.isnan(alphas)] = np.nan
+        gradient: Arrays = ()
+        if want_gradient:
+            (p,) = solution.gradient
+            gradient = (p, -self.strength * _alpha_sums(p, alphas, p, p[:0])[0])
+        return peak, Solution(solution.value * self.strength, gradient)
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        alphas, p, (tangent, alpha_tangent) = scores[1], gradient[0], tangents
+        if alpha_tangent.any():
+            slopes = np.empty_like(p)
+            _alpha_sums(p, alphas, p, slopes)
+            tangent = tangent - self.strength * alpha_tangent[:, None] * slopes
+        motion = _product(_GENERAL[1], p, tangent, np.minimum(alphas, 2), self.strength, _GENERAL[2])
+        if (steep := alphas > 2).any():
+            arguments = (p[steep], tangent[steep], alphas[steep], self.strength, _STEEP_NANOSECONDS)
+            motion[steep] = _product(steep_product_rows, *arguments)
+        _, bend, moved = _alpha_sums(p, alphas, motion, p[:0])
+        return motion, -self.strength * (moved + bend * alpha_tangent)
+
+
+def _solve_steep(scores: Array, excess: Any, strength: float, want_gradient: bool) -> tuple[Array, Solution]:
+    rows, classes = scores.shape
+    settings, summary = np.empty((2, rows)), np.empty((2, rows))
+    settings[0], settings[1] = excess, np.minimum(excess / strength, np.finfo(float).max)
+    out = np.empty((rows if want_gradient else 0, classes), scores.dtype)
+    over_rows(steep_rows, rows, _STEEP_NANOSECONDS * classes, scores, settings, summary, out)
+    return summary[0], Solution(summary[1], (out,) if want_gradient else ())
+
+
+def _product(kernel: Kernel, p: Array, tangent: Array, alpha: Any, strength: float, nanoseconds: float) -> Array:
+    out, exponents = np.empty_like(p), np.full(len(p), 2 - alpha, p.dtype)
+    over_rows(kernel, len(p), nanoseconds * p.shape[1], p, tangent, exponents, 1 / strength, out)
+    return out
+
+
+def _alpha_sums(p: Array, alphas: Array, motion: Array, slopes: Array) -> Array:
+    sums = np.empty((3, len(p)), p.dtype)
+    over_rows(alpha_rows, len(p), _GENERAL[2] * p.shape[1], p, alphas, motion, sums, slopes)
+    return sums
