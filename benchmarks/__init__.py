@@ -1,0 +1,1 @@
+"""Run with `make bench`. Each module in `suites` has a function `rows`."""

@@ -1,0 +1,130 @@
+"""One call's arrays with their batch axes flattened into one, as primitives take them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fenchel.backends.protocol import Backend, Tensor, Tensors
+from fenchel.backends.select import backend_of, cast, match
+from fenchel.kernels.primitive import Primitive, Routine, Shape
+from fenchel.kernels.routines import Guard
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """`scores` and `context` are `[rows, ...]`; `shape` is the caller's batch shape, `dtype` theirs."""
+
+    scores: Tensors
+    context: Tensors
+    shape: Shape
+    dtype: Any
+
+    @staticmethod
+    def of(scores: Tensors, shape: Shape, dtype: Any) -> "Batch":
+        """From arrays that `as_floats` gave, each with the leading axes `shape`."""
+        return Batch(tuple([_flatten(array, shape) for array in scores]), (), tuple(shape), dtype)
+
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.scores[0])
+
+    @property
+    def xp(self) -> Any:
+        return self.backend.xp
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shapes of one example's scores."""
+        return [tuple(array.shape[1:]) for array in self.scores]
+
+    def with_scores(self, *scores: Tensor) -> "Batch":
+        return Batch(scores, self.context, self.shape, self.dtype)
+
+    def with_context(self, *more: Tensor) -> "Batch":
+        return Batch(self.scores, (*self.context, *more), self.shape, self.dtype)
+
+    def widened(self) -> "Batch":
+        """In float64 where there is one, for small differences of large numbers."""
+        widest = self.backend.widest_float(self.scores[0])
+        return self.with_scores(*[cast(self.backend, array, widest) for array in self.scores])
+
+    def arange(self, count: int) -> Tensor:
+        return self.xp.arange(count, device=self.backend.device(self.scores[0]))
+
+    def rows(self, name: str, value: Any, tail: Shape = (), *, broadcast: bool = True) -> Tensor:
+        """Another argument, of shape `[*batch, *tail]`, as `[rows, *tail]` in its own dtype."""
+        array, wanted = match(name, value, self.scores[0]), (*self.shape, *tail)
+        shape = tuple(array.shape)
+        if shape != wanted:
+            sizes = zip(shape[::-1], wanted[::-1], strict=False)
+            if not broadcast or len(shape) > len(wanted) or [size for size, full in sizes if size not in (1, full)]:
+                raise ValueError(f"{name} must {'broadcast to' if broadcast else 'have'} shape {wanted}, got {shape}")
+            array = self.xp.broadcast_to(array, wanted)
+        return _flatten(array, self.shape)
+
+    def lengths(self, name: str, value: Any, padded: int) -> Tensor:
+        """One integer per row; `padded` if `value` is None. The polytope checks their range."""
+        if value is None:
+            return self.xp.full((self.scores[0].shape[0],), padded, device=self.backend.device(self.scores[0]))
+        lengths = self.rows(name, value)
+        if self.backend.kind(lengths) != "i" and lengths.shape[0] > 0:
+            raise TypeError(f"{name} must be integers, got dtype {lengths.dtype}")
+        return self.as_indices(lengths)
+
+    def as_indices(self, array: Tensor) -> Tensor:
+        return cast(self.backend, array, self.arange(0).dtype)
+
+    def seeds(self, seed: Any) -> Tensor:
+        """`[rows, 3]` integers for `kernels.random.stream`: two words of seed and the row's number."""
+        backend, like = self.backend, self.scores[0]
+        if isinstance(seed, int):
+            words = backend.adopt([seed & (2**31 - 1), (seed >> 31) & (2**31 - 1)], like)
+        else:
+            words = backend.seed_words(seed, like)
+        numbers = self.arange(like.shape[0])[:, None]
+        words = self.xp.broadcast_to(cast(backend, words, numbers.dtype), (like.shape[0], 2))
+        return self.xp.concat([words, numbers], axis=1)
+
+    def run(self, routine: Routine) -> Tensors:
+        return self.backend.run(routine, (*self.scores, *self.context))
+
+    def conjugate(self, primitive: Primitive) -> Tensor:
+        return self.backend.conjugate(primitive, self.scores, self.context)
+
+    def predict(self, primitive: Primitive) -> Tensors:
+        return self.backend.predict(primitive, self.scores, self.context)
+
+    def guard(self, bad: Tensor, found: Tensor, message: str) -> Tensor:
+        """Ones `[rows]` to multiply a result by. `bad` rows raise, or are NaN where nothing can raise.
+
+        The message may name `{example}` and the value `{found}` for it.
+        """
+        found = cast(self.backend, found, self.scores[0].dtype)
+        return 1 + self.backend.run(Guard(message), (found, bad))[0]
+
+    def total(self, array: Tensor) -> Tensor:
+        """The sum over each row."""
+        return self.xp.sum(_one_axis(array), axis=1)
+
+    def any(self, array: Tensor) -> Tensor:
+        """Whether each row has a true entry."""
+        return self.xp.any(_one_axis(array), axis=1)
+
+    def unflatten(self, array: Tensor, dtype: Any = None) -> Tensor:
+        """`[rows, ...]` as `[*batch, ...]`, in `dtype` if one is given."""
+        if len(self.shape) != 1:
+            array = array.reshape((*self.shape, *array.shape[1:]))
+        return array if dtype is None else cast(self.backend, array, dtype)
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """`values` `[rows]` with trailing axes that broadcast against `like`."""
+    return values.reshape((values.shape[0], *[1] * (like.ndim - 1)))
+
+
+def _flatten(array: Tensor, shape: Shape) -> Tensor:
+    return array if len(shape) == 1 else array.reshape((math.prod(shape), *array.shape[len(shape) :]))
+
+
+def _one_axis(array: Tensor) -> Tensor:
+    return array.reshape((array.shape[0], math.prod(array.shape[1:])))

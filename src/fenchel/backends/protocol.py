@@ -1,0 +1,49 @@
+"""What each backend module supplies."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
+
+from fenchel.kernels.primitive import Primitive, Routine
+
+# A NumPy, PyTorch or JAX array.
+Tensor: TypeAlias = Any
+Tensors: TypeAlias = tuple[Tensor, ...]
+
+
+class Backend(Protocol):
+    """Arrays passed to `run`, `conjugate` and `predict` have one leading batch axis."""
+
+    xp: Any
+
+    def adopt(self, value: Any, like: Tensor = None) -> Tensor:
+        """This framework's array for a list or any framework's array, on the device of `like`."""
+
+    def device(self, array: Tensor) -> Any:
+        """The `device` argument that creates an array beside this one."""
+
+    def kind(self, array: Tensor) -> str:
+        """`"b"`, `"i"` or `"f"` for booleans, integers and floats of any width."""
+
+    def default_float(self) -> Any:
+        """The dtype that integer scores become."""
+
+    def widest_float(self, like: Tensor) -> Any:
+        """float64 wherever the framework and the device have it."""
+
+    def stop_gradient(self, array: Tensor) -> Tensor: ...
+
+    def quiet(self) -> AbstractContextManager[Any]:
+        """A context without warnings about arithmetic on infinities."""
+
+    def seed_words(self, seed: Any, like: Tensor) -> Tensor:
+        """Two integers for a seed that is None, an array or a key."""
+
+    def run(self, routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
+        """A routine's results, without derivatives."""
+
+    def conjugate(self, primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensor:
+        """A primitive's value, twice differentiable in the scores."""
+
+    def predict(self, primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
+        """A primitive's gradient, once differentiable in the scores."""

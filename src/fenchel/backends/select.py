@@ -1,0 +1,92 @@
+"""Choosing the backend for a call, and bringing its floating arguments to one framework and dtype."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fenchel.backends import numpy as numpy_backend
+from fenchel.backends.protocol import Backend, Tensor, Tensors
+
+
+def framework_of(value: Any) -> str:
+    # A framework that was never imported cannot have made the value.
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+        return "torch"
+    if "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array):
+        return "jax"
+    return "numpy"
+
+
+def backend_of(value: Any) -> Backend:
+    # Plain import statements: `importlib` fails on a first call under `torch.compile`.
+    framework = framework_of(value)
+    if framework == "torch":
+        import fenchel.backends.torch as torch_backend
+
+        return torch_backend
+    if framework == "jax":
+        import fenchel.backends.jax as jax_backend
+
+        return jax_backend
+    return numpy_backend
+
+
+def as_floats(named: dict[str, Any]) -> tuple[Backend, Tensors, Any]:
+    """The backend, the arrays in the dtype to compute in, and the dtype that predictions return in."""
+    leader = next(iter(named))
+    for name, value in named.items():
+        if framework_of(named[leader]) == "numpy" and framework_of(value) != "numpy":
+            leader = name
+    backend = backend_of(named[leader])
+    like = _real(backend, leader, named[leader], None)
+    arrays = [like if name == leader else match(name, value, like, leader) for name, value in named.items()]
+    arrays = [
+        each if backend.kind(each) == "f" else backend.xp.astype(each, backend.default_float()) for each in arrays
+    ]
+    dtype = arrays[0].dtype
+    for array in arrays[1:]:
+        dtype = backend.xp.promote_types(dtype, array.dtype)
+    computed = backend.xp.float32 if dtype.itemsize <= 4 else backend.xp.float64
+    return backend, tuple([cast(backend, array, computed) for array in arrays]), dtype
+
+
+def match(name: str, value: Any, like: Tensor, like_name: str = "scores") -> Tensor:
+    """`value` beside `like`, in its own dtype. A conversion that would cut a gradient is refused."""
+    backend, theirs, ours = backend_of(like), framework_of(value), framework_of(like)
+    if theirs != "numpy" and backend_of(value).kind(value) == "f":
+        if theirs != ours and (ours != "numpy" or not _is_constant(value)):
+            raise TypeError(f"{name} is a {theirs} array but {like_name} is a {ours} array; use one framework")
+        if theirs == ours == "torch" and value.device != like.device:
+            raise ValueError(f"{name} is on {value.device} but {like_name} is on {like.device}; use one device")
+    return _real(backend, name, value, like)
+
+
+def _is_constant(value: Tensor) -> bool:
+    if framework_of(value) == "torch":
+        return not value.requires_grad
+    return not isinstance(value, sys.modules["jax"].core.Tracer)
+
+
+def _real(backend: Backend, name: str, value: Any, like: Tensor) -> Tensor:
+    if framework_of(value) == "numpy" and not isinstance(value, np.ndarray):
+        try:
+            value = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    try:
+        array = backend.adopt(value, like)
+    except TypeError:
+        array = None
+    if array is None or backend.kind(array) not in "bif":
+        raise TypeError(f"{name} must be an array of real numbers, got dtype {value.dtype}")
+    return array
+
+
+def cast(backend: Backend, array: Tensor, dtype: Any) -> Tensor:
+    return array if array.dtype == dtype else backend.xp.astype(array, dtype)
+
+
+def adopt_scores(scores: Any) -> Tensor:
+    """Scores as an array of their own framework, in their own dtype."""
+    return _real(backend_of(scores), "scores", scores, None)

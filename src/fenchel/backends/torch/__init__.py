@@ -1,0 +1,83 @@
+"""The PyTorch backend. See `Backend` for what each function does."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.torch.derivatives import ENTRIES
+from fenchel.kernels.primitive import Primitive, Recipe, Routine
+
+xp: Any = array_api_compat.torch
+
+
+def adopt(value: Any, like: Tensor = None) -> Tensor:
+    if not isinstance(value, torch.Tensor):
+        # The copy admits read-only arrays and negative strides, which torch refuses.
+        value = torch.as_tensor(np.array(value))
+    return value if like is None or value.device == like.device else _moved(value, like.device)
+
+
+def _moved(value: Tensor, target: torch.device) -> Tensor:
+    if value.dtype == torch.float64 and target.type == "mps":
+        value = value.float()
+    return value.to(target, non_blocking=target.type == "cuda")
+
+
+def device(array: Tensor) -> Any:
+    return array.device
+
+
+def kind(array: Tensor) -> str:
+    if array.dtype == torch.bool:
+        return "b"
+    return "f" if array.dtype.is_floating_point else "c" if array.dtype.is_complex else "i"
+
+
+def default_float() -> Any:
+    return torch.get_default_dtype()
+
+
+def widest_float(like: Tensor) -> Any:
+    return torch.float32 if like.device.type == "mps" else torch.float64
+
+
+def stop_gradient(array: Tensor) -> Tensor:
+    return array.detach()
+
+
+def quiet() -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext()
+
+
+def seed_words(seed: Any, like: Tensor) -> Tensor:
+    # A tensor, since `compile` and `checkpoint` must see the draw.
+    if seed is None:
+        return torch.randint(2**31, (2,), device=like.device)
+    seed = adopt(seed, like).long()
+    return torch.stack([seed, seed >> 31]) & (2**31 - 1)
+
+
+def run(routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
+    return _enter("run", routine, (), [array.detach() for array in arrays])
+
+
+def conjugate(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensor:
+    return _enter("conjugate", primitive, scores, context)[0]
+
+
+def predict(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
+    return _enter("predict", primitive, scores, context)[: len(scores)]
+
+
+def _enter(entry: str, recipe: Recipe, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
+    if torch.compiler.is_compiling():
+        # Imported here because it loads torch's compiler, which takes seconds.
+        from fenchel.backends.torch.graph import enter_graph
+
+        return enter_graph(entry, recipe, scores, context)
+    return ENTRIES[entry](recipe, len(scores), *scores, *context)

@@ -1,0 +1,207 @@
+"""Derivatives and `vmap` rules, written once for every primitive.
+
+`torch.library.custom_op` would be shorter, but under it `torch.func.grad` raises and forward mode
+silently gives zeros.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.torch.operator import launch
+from fenchel.kernels.routines import HessianProduct, Solve
+
+_TOO_DEEP = "fenchel differentiates predictions once, and conjugates and losses twice; this derivative is deeper"
+
+
+class _Run(torch.autograd.Function):
+    """A routine without derivatives. Subclasses add theirs and inherit the `vmap` rule."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensors:
+        return launch(arguments[0], arguments[1:])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensors) -> None:
+        ctx.mark_non_differentiable(*output)
+
+    @classmethod
+    def call(cls, routine: Any, *arrays: Tensor) -> Tensors:
+        apply: Callable[..., Tensors] = cls.apply
+        return apply(routine, *arrays)
+
+    @classmethod
+    def vmap(cls, info: Any, dims: Any, routine: Any, *arrays: Tensor) -> Any:
+        mapped = [
+            array.expand(info.batch_size, *array.shape) if dim is None else array.movedim(dim, 0)
+            for array, dim in zip(arrays, dims[1:], strict=True)
+        ]
+        outputs = cls.call(routine, *(array.flatten(0, 1) for array in mapped))
+        return tuple(output.unflatten(0, mapped[0].shape[:2]) for output in outputs), (0,) * len(outputs)
+
+
+def _save(ctx: Any, routine: Any, *tensors: Tensor) -> None:
+    ctx.routine = routine
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+
+
+def _per_input(ctx: Any, gradients: Sequence[Tensor]) -> Tensors:
+    """Leading tensors' gradients, padded with None for the routine and the other inputs."""
+    return (None, *gradients, *[None] * (len(ctx.needs_input_grad) - 1 - len(gradients)))
+
+
+def _may_be_differentiated() -> bool:
+    return torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
+
+
+def _refuse_nested_forward_mode() -> None:
+    """torch runs a `jvp` rule with forward mode off, so an outer `jvp` would see zeros."""
+    functorch: Any = torch._C._functorch
+    if sum(level.key() == functorch.TransformType.Jvp for level in functorch.get_interpreter_stack() or ()) > 1:
+        raise NotImplementedError("fenchel has no forward-over-forward derivatives; use torch.func.hessian")
+
+
+class _Conjugate(_Run):
+    """The value of a `Solve`. Its other outputs are only kept for the backward pass."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensors) -> None:
+        solve, *arrays = inputs
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.input_count, ctx.output_count = len(arrays), len(output)
+        _save(ctx, solve, *arrays, *output[1 : 1 + solve.arity])
+
+    @staticmethod
+    def gradient(ctx: Any) -> Tensors:
+        saved: Tensors = ctx.saved_tensors
+        if ctx.routine.want_gradient and not _may_be_differentiated():
+            return saved[ctx.input_count :]
+        return _predict(ctx.routine.primitive, ctx.routine.arity, *saved[: ctx.input_count])[: ctx.routine.arity]
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
+        if cotangents[0] is None:
+            return _per_input(ctx, ())
+        parts = zip(_Conjugate.gradient(ctx), ctx.needs_input_grad[1:], strict=False)
+        scaled = [
+            part * cotangents[0].reshape(-1, *[1] * (part.ndim - 1)) if needed else None for part, needed in parts
+        ]
+        return _per_input(ctx, scaled)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensors:
+        _refuse_nested_forward_mode()
+        slopes = [
+            # A tangent at padding or at a forbidden score may be NaN, and is not read.
+            (part * tangent.where(tangent.isfinite() | (part != 0), 0)).unsqueeze(-1).flatten(1).sum(1)
+            for part, tangent in zip(_Conjugate.gradient(ctx), tangents[1:], strict=False)
+            if tangent is not None
+        ]
+        return (sum(slopes), *[None] * (ctx.output_count - 1))
+
+
+class _Predict(_Run):
+    """The gradient of a `Solve`, then its state."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensors:
+        return launch(arguments[0], arguments[1:])[1:]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensors) -> None:
+        solve, *arrays = inputs
+        ctx.mark_non_differentiable(*output[solve.arity :])
+        ctx.output_count = len(output)
+        product = HessianProduct(solve.primitive, solve.arity, len(arrays) - solve.arity)
+        _save(ctx, product, *arrays[0 if solve.primitive.hvp_reads_scores else solve.arity :], *output)
+
+    @staticmethod
+    def product(ctx: Any, tangents: Tensors) -> Tensors:
+        saved: Tensors = ctx.saved_tensors
+        parts = zip(saved[-ctx.output_count :], tangents[: ctx.routine.arity], strict=False)
+        filled = [torch.zeros_like(part) if tangent is None else tangent for part, tangent in parts]
+        if torch.is_grad_enabled():
+            saved = tuple(_Opaque.call(None, each)[0] if each.is_floating_point() else each for each in saved)
+        return _HessianProduct.call(ctx.routine, *filled, *saved)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
+        absent = all(cotangent is None for cotangent in cotangents)
+        return _per_input(ctx, () if absent else _Predict.product(ctx, cotangents))
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensors:
+        _refuse_nested_forward_mode()
+        return (*_Predict.product(ctx, tangents[1:]), *[None] * (ctx.output_count - ctx.routine.arity))
+
+
+class _HessianProduct(_Run):
+    """Linear and symmetric in the tangents, so it is its own derivative in both modes."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensors) -> None:
+        _save(ctx, inputs[0], *inputs[1 + inputs[0].arity :])
+        ctx.shapes = [part.shape for part in output]
+
+    @staticmethod
+    def again(ctx: Any, tangents: Tensors) -> Tensors:
+        saved: Tensors = ctx.saved_tensors
+        like = next(each for each in saved if each.is_floating_point())
+        parts = zip(ctx.shapes, tangents, strict=False)
+        filled = [like.new_zeros(shape) if tangent is None else tangent for shape, tangent in parts]
+        return _HessianProduct.call(ctx.routine, *filled, *saved)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
+        # The zeros are never used: they wake `_Opaque` if the saved tensors' gradients are wanted.
+        needed = zip(ctx.saved_tensors, ctx.needs_input_grad[1 + ctx.routine.arity :], strict=True)
+        deeper = [torch.zeros_like(each) if is_needed else None for each, is_needed in needed]
+        return (None, *_HessianProduct.again(ctx, cotangents), *deeper)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensors:
+        if any(tangent is not None for tangent in tangents[1 + ctx.routine.arity :]):
+            raise NotImplementedError(_TOO_DEEP)
+        return _HessianProduct.again(ctx, tangents[1:])
+
+
+class _Opaque(_Run):
+    """An identity whose derivative raises, so that a missing order is an error and not a zero."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensors:
+        return (arguments[1].view_as(arguments[1]),)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensors) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> NoReturn:
+        raise NotImplementedError(_TOO_DEEP)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
+        raise NotImplementedError(_TOO_DEEP)
+
+
+def _run(routine: Any, arity: int, *arrays: Tensor) -> Tensors:
+    return _Run.call(routine, *arrays)
+
+
+def _conjugate(primitive: Any, arity: int, *arrays: Tensor) -> Tensors:
+    # Only a guess: a gradient that turns out to be needed is computed then.
+    want_gradient = torch.is_grad_enabled() and any(array.requires_grad for array in arrays[:arity])
+    return _Conjugate.call(Solve(primitive, arity, want_gradient), *arrays)
+
+
+def _predict(primitive: Any, arity: int, *arrays: Tensor) -> Tensors:
+    return _Predict.call(Solve(primitive, arity, True), *arrays)
+
+
+# Each takes a recipe, the number of score arrays, then the scores and the context.
+ENTRIES: dict[str, Callable[..., Tensors]] = {"run": _run, "conjugate": _conjugate, "predict": _predict}

@@ -1,0 +1,42 @@
+"""The way in under `torch.compile`, which records one call on tensors, strings and numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.torch.derivatives import ENTRIES
+from fenchel.kernels.primitive import Recipe, holds_callable
+
+
+def enter_graph(entry: str, recipe: Recipe, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
+    description = recipe.describe()
+    outputs: Tensors
+    if holds_callable(description):
+        outputs = _outside_graph(entry, recipe, len(scores), *scores, *context)
+    else:
+        outputs = _in_graph(entry, description, len(scores), *scores, *context)
+    return outputs
+
+
+def _specialised(description: Any) -> Any:
+    """Pin the numbers that the compiler made symbolic: they are part of the operator's name."""
+    if isinstance(description, tuple | list):
+        return tuple(_specialised(each) for each in description)
+    if isinstance(description, torch.SymFloat):
+        return float(description)
+    return int(description) if isinstance(description, torch.SymInt) else description
+
+
+def _enter_described(entry: str, description: tuple[Any, ...], arity: int, *arrays: Tensor) -> Tensors:
+    return _enter(entry, Recipe.rebuild(_specialised(description)), arity, *arrays)
+
+
+def _enter(entry: str, recipe: Recipe, arity: int, *arrays: Tensor) -> Tensors:
+    return ENTRIES[entry](recipe, arity, *arrays)
+
+
+_compiler: Any = torch.compiler
+_in_graph = _compiler.allow_in_graph(_enter_described)
+_outside_graph = _compiler.disable(_enter)

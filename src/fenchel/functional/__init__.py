@@ -1,0 +1,1 @@
+"""Drop-in functions for those of the deep learning frameworks."""

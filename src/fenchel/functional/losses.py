@@ -1,0 +1,176 @@
+"""Sparse replacements for `cross_entropy`."""
+
+from typing import Any
+
+from fenchel import arguments
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor
+from fenchel.backends.select import adopt_scores, cast, match
+from fenchel.functional.entmax import classes_last
+from fenchel.kernels.simplex.classes import ClassLoss
+from fenchel.regularizers.base import not_negative
+from fenchel.regularizers.tsallis import Tsallis
+from fenchel.structures.domain import guard_range
+from fenchel.structures.one_of_k import OneOfK
+
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def sparsemax_loss(
+    scores: Any,
+    target: Any,
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of `sparsemax`: `entmax_loss` at `alpha=2`.
+
+    Examples:
+        >>> float(fy.sparsemax_loss([[0.0, 0.0], [3.0, 0.0]], [0, 0]))
+        0.125
+    """
+    return entmax_loss(
+        scores,
+        target,
+        2.0,
+        weight=weight,
+        ignore_index=ignore_index,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+    )
+
+
+def entmax_loss(
+    scores: Any,
+    target: Any,
+    alpha: Any = 1.5,
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The loss of `entmax`, called as `torch.nn.functional.cross_entropy` is.
+
+    Its gradient is the prediction minus the target, and at `alpha=1` it is `cross_entropy`'s. With
+    probabilities or smoothing the value includes Ω(target), so that its minimum is 0.
+
+    Args:
+        scores: `[C]`, `[N, C]` or `[N, C, ...]`.
+        target: Classes, without the class axis; or probabilities shaped like the scores.
+        alpha: As in `entmax`.
+        weight: One per class. A distribution y becomes w·y / ⟨w, y⟩, and its example weighs ⟨w, y⟩.
+        ignore_index: A class whose examples count for nothing. If all are ignored, the mean is 0.
+        reduction: `"mean"`, `"sum"` or `"none"`. For classes, the mean divides by their weights' sum.
+        label_smoothing: The share of the target that is spread over the classes that are not `-inf`.
+
+    Examples:
+        >>> fy.entmax_loss([[1.0, 0.0], [5.0, 0.0]], [0, 0], reduction="none").round(4)
+        array([0.0617, 0.    ])
+    """
+    check_loss_options(ignore_index, reduction, label_smoothing)
+    scores = adopt_scores(scores)
+    target = match("target", target, scores)
+    axis = 1 if scores.ndim > 1 else -1
+    is_distribution = tuple(target.shape) == tuple(scores.shape)
+    if scores.ndim > 2:
+        scores, alpha = classes_last(scores, alpha, axis)
+        target = classes_last(target, None, axis)[0] if is_distribution else target
+    entropy, batch = Tsallis(alpha), OneOfK()._batch(scores)
+    weights = None if weight is None else _class_weights(batch, weight)
+    with batch.backend.quiet():
+        if is_distribution:
+            losses, shares = _distribution_losses(entropy, batch, target, weights, float(label_smoothing))
+        else:
+            losses, shares = _class_losses(entropy, batch, target, weights, float(label_smoothing), int(ignore_index))
+        if reduction == "none":
+            return batch.unflatten(losses)
+        if reduction == "sum":
+            return batch.xp.sum(losses)
+        divisor = batch.xp.sum(shares)
+        return batch.xp.sum(losses) / batch.xp.where(divisor == 0, 1, divisor)
+
+
+def check_loss_options(ignore_index: int, reduction: str, label_smoothing: float) -> None:
+    arguments.integer("ignore_index", ignore_index)
+    arguments.choice("reduction", reduction, REDUCTIONS)
+    if arguments.number("label_smoothing", label_smoothing, least=0) > 1:
+        raise ValueError(f"label_smoothing must be at most 1, got {label_smoothing}")
+
+
+def _class_weights(batch: Batch, weight: Any) -> Tensor:
+    weights = cast(batch.backend, match("weight", weight, batch.scores[0]), batch.scores[0].dtype)
+    if tuple(weights.shape) != batch.shapes[0]:
+        raise ValueError(f"weight must have shape {batch.shapes[0]}, one per class; got {tuple(weights.shape)}")
+    return weights * guard_range(batch, "weight", weights[None], 0, batch.xp.inf, 0)
+
+
+def _scaled(batch: Batch, factor: Tensor, losses: Tensor) -> Tensor:
+    """factor · losses, where a weight of 0 silences even a forbidden target."""
+    is_infinite = losses == batch.xp.inf
+    return batch.xp.where(is_infinite & (factor > 0), batch.xp.inf, factor * batch.xp.where(is_infinite, 0, losses))
+
+
+def _uniform(batch: Batch) -> Tensor:
+    """The uniform distribution over each row's allowed classes."""
+    allowed = cast(batch.backend, batch.scores[0] != -batch.xp.inf, batch.scores[0].dtype)
+    return allowed / batch.xp.clip(batch.total(allowed), min=1)[:, None]
+
+
+def _distribution_losses(
+    entropy: Tsallis, batch: Batch, target: Tensor, weights: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """Each example's weighted loss, and its share of the mean's divisor."""
+    (point,), guard = OneOfK()._point(batch, "target", target)
+    if smoothing:
+        point = (1 - smoothing) * point + smoothing * _uniform(batch)
+    return _weighted_loss(entropy, batch, point, weights) * guard, batch.xp.ones_like(guard)
+
+
+def _weighted_loss(entropy: Tsallis, batch: Batch, point: Tensor, weights: Tensor) -> Tensor:
+    if weights is None:
+        return entropy._point_loss(batch, (point,), 0.0)
+    factor = batch.total(point * weights)
+    point = point * weights / batch.xp.where(factor == 0, 1, factor)[:, None]
+    return _scaled(batch, factor, entropy._point_loss(batch, (point,), 0.0))
+
+
+def _class_losses(
+    entropy: Tsallis, batch: Batch, target: Tensor, weights: Tensor, smoothing: float, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """Each example's weighted loss, and its share of the mean's divisor."""
+    xp, labels = batch.xp, OneOfK()._labels(batch, "target", target)
+    losses = entropy._operands(batch).with_context(labels).conjugate(ClassLoss(entropy._primitive, ignore_index))
+    is_kept = labels != ignore_index
+    shares = cast(batch.backend, is_kept, losses.dtype)
+    if weights is None and not smoothing:
+        return losses, shares
+    classes = xp.clip(labels, 0, batch.shapes[0][0] - 1)
+    if weights is not None:
+        shares = shares * xp.take(weights, classes, axis=0)
+    if not smoothing:
+        return _scaled(batch, shares, losses), shares
+    # The scores of ignored examples are never read.
+    batch = batch.with_scores(xp.where(is_kept[:, None], batch.scores[0], 0))
+    if weights is None and smoothing < 1:
+        smoothed = not_negative(batch, losses + _smoothing_change(entropy, batch, classes, smoothing))
+        smoothed = xp.where(losses == xp.inf, xp.inf, smoothed)
+    else:
+        uniform = smoothing * _uniform(batch)
+        point = xp.where(classes[:, None] == batch.arange(uniform.shape[1]), uniform + (1 - smoothing), uniform)
+        smoothed = xp.where(xp.isnan(losses), xp.nan, _weighted_loss(entropy, batch, point, weights))
+    return xp.where(is_kept, smoothed, 0), shares
+
+
+def _smoothing_change(entropy: Tsallis, batch: Batch, classes: Tensor, smoothing: float) -> Tensor:
+    """What smoothing adds to a class's loss. The smoothed target has two values, so it is never built."""
+    xp, scores = batch.xp, batch.scores[0]
+    is_allowed = scores != -xp.inf
+    count = xp.clip(cast(batch.backend, batch.total(is_allowed), scores.dtype), min=1)
+    own = xp.take_along_axis(scores, classes[:, None], axis=1)
+    lead = batch.total(xp.where(is_allowed, own - scores, 0))
+    share = smoothing / count
+    terms = entropy._terms(batch, xp.stack([share + (1 - smoothing), share], axis=1))
+    return terms[:, 0] + (count - 1) * terms[:, 1] + share * lead

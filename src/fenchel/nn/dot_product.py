@@ -1,0 +1,79 @@
+"""Scaled dot-product attention with sparse weights."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fenchel import arguments
+from fenchel.functional.entmax import entmax
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    alpha: Any = 1.5,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.scaled_dot_product_attention` with entmax for softmax; equal to it at `alpha=1`.
+
+    Args:
+        query: `[..., L, E]`.
+        key: `[..., S, E]`.
+        value: `[..., S, V]`.
+        attn_mask: Broadcasts to `[..., L, S]`. Booleans say who may attend; floats are added to the
+            scores. A query that may attend to nothing gives zeros.
+        dropout_p: The probability of dropping a weight. It applies whenever it is above 0.
+        is_causal: Whether query i sees only keys 0 to i, on top of `attn_mask`.
+        scale: Multiplies the dot products; 1 / √E by default.
+        alpha: As in `entmax`: `[heads, 1, 1]` gives each head its own.
+        enable_gqa: Whether groups of query heads share a key and value head.
+
+    Examples:
+        >>> keys = torch.tensor([[4.0], [0.0]])
+        >>> fy.nn.attention(torch.ones(1, 1), keys, keys)
+        tensor([[4.]])
+    """
+    if arguments.number("dropout_p", dropout_p, least=0) > 1:
+        raise ValueError(f"dropout_p must be at most 1, got {dropout_p}")
+    if (
+        min(query.ndim, key.ndim, value.ndim) < 2
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
+        shapes = f"{tuple(query.shape)}, {tuple(key.shape)} and {tuple(value.shape)}"
+        raise ValueError(
+            f"query, key and value must have shapes [..., L, E], [..., S, E] and [..., S, V], got {shapes}"
+        )
+    if enable_gqa:
+        key, value = (_per_query_head(each, query.shape[-3]) for each in (key, value))
+    scores = (query * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)) @ key.transpose(-2, -1)
+    if attn_mask is not None:
+        scores = _masked(scores, attn_mask)
+    if is_causal:
+        scores = _masked(scores, torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril())
+    weights: Tensor = entmax(scores, alpha).to(value.dtype)
+    return (torch.nn.functional.dropout(weights, dropout_p) if dropout_p else weights) @ value
+
+
+def _per_query_head(shared: Tensor, heads: int) -> Tensor:
+    if heads % shared.shape[-3]:
+        raise ValueError(f"the heads of key and value must divide the {heads} of query, got {shared.shape[-3]}")
+    return shared.repeat_interleave(heads // shared.shape[-3], dim=-3)
+
+
+def _masked(scores: Tensor, mask: Tensor) -> Tensor:
+    sizes = zip(mask.shape[::-1], scores.shape[::-1], strict=False)
+    if mask.ndim > scores.ndim or [size for size, full in sizes if size not in (1, full)]:
+        raise ValueError(f"attn_mask must broadcast to shape {tuple(scores.shape)}, got {tuple(mask.shape)}")
+    if mask.dtype == torch.bool:
+        return scores.where(mask.to(scores.device), -torch.inf)
+    if not mask.is_floating_point():
+        raise TypeError(f"attn_mask must be boolean or floating, got dtype {mask.dtype}")
+    return scores + mask

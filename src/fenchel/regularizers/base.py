@@ -1,0 +1,146 @@
+"""The prediction, conjugate, loss and divergence of any regularizer."""
+
+from typing import Any, ClassVar
+
+from fenchel import arguments
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.kernels.polytope import VertexLoss
+from fenchel.kernels.primitive import Primitive
+from fenchel.structures.base import Structure
+from fenchel.structures.domain import Domain
+
+
+class Regularizer:
+    """A convex function Ω on a convex set, with the prediction and the loss that it generates.
+
+    The base class of the built-in regularizers, for `isinstance` and annotations. To extend the
+    library, use `Separable` or `Oracle`.
+
+    References:
+        Blondel, Martins and Niculae, Learning with Fenchel-Young Losses, 2020.
+    """
+
+    # A subclass supplies `_domain` and `_primitive`, and `_penalty` and `_slope` if Ω is tractable.
+    _has_penalty: ClassVar[bool] = True
+
+    @property
+    def _domain(self) -> Domain:
+        raise NotImplementedError
+
+    @property
+    def _primitive(self) -> Primitive:
+        """The conjugate Ω*."""
+        raise NotImplementedError
+
+    def _penalty(self, batch: Batch, point: Tensors) -> Tensor:
+        """Ω at a checked flat point, `[rows]`."""
+        raise NotImplementedError
+
+    def _slope(self, batch: Batch, point: Tensors) -> Tensors:
+        """∇Ω at a checked flat point, infinite where it is unbounded."""
+        raise NotImplementedError
+
+    def predict(self, scores: Any) -> Any:
+        """The point μ that maximises ⟨scores, μ⟩ - Ω(μ), shaped like the scores."""
+        batch = self._domain._batch(scores)
+        return self._domain._output(batch, self._predict(batch))
+
+    def conjugate(self, scores: Any) -> Tensor:
+        """Ω*(scores), the value of that maximum, one per example. Its gradient is the prediction."""
+        batch = self._domain._batch(scores)
+        return batch.unflatten(self._conjugate(batch))
+
+    def loss(self, scores: Any, target: Any, *, cost: float = 0.0) -> Tensor:
+        """The Fenchel-Young loss Ω*(scores) + Ω(target) - ⟨scores, target⟩, one per example.
+
+        It is never negative, and its gradient is the prediction minus the target.
+
+        Args:
+            scores: Higher is better; `-inf` forbids a choice.
+            target: Labels as `decode` gives them, or a point of the domain shaped like the prediction.
+            cost: The margin to ask for, per wrong part.
+        """
+        cost = arguments.number("cost", cost, least=0)
+        domain = self._domain
+        batch = domain._batch(scores)
+        if isinstance(domain, Structure) and domain._is_decoded(batch, target):
+            return batch.unflatten(self._decoded_loss(domain, batch, domain._labels(batch, "target", target), cost))
+        point, guard = domain._point(batch, "target", target)
+        if isinstance(domain, Structure) and not self._has_penalty:
+            labels, is_vertex = domain._vertex_labels(batch, point)
+            return batch.unflatten(self._decoded_loss(domain, batch, labels, cost) * guard * is_vertex)
+        return batch.unflatten(self._point_loss(batch, point, cost) * guard, batch.scores[0].dtype)
+
+    def penalty(self, point: Any) -> Tensor:
+        """Ω(point), one per example."""
+        self._require_penalty("penalty")
+        batch = self._domain._batch(point, "point")
+        parts, guard = self._domain._point(batch, "point", point)
+        with batch.backend.quiet():
+            return batch.unflatten(self._penalty(batch, parts) * guard)
+
+    def bregman(self, point: Any, other: Any) -> Tensor:
+        """The divergence Ω(point) - Ω(other) - ⟨∇Ω(other), point - other⟩, one per example."""
+        self._require_penalty("bregman")
+        narrow = self._domain._batch(point, "point")
+        batch = narrow.widened()
+        first, first_guard = self._domain._point(batch, "point", point)
+        second, second_guard = self._domain._point(batch, "other", other)
+        with batch.backend.quiet():
+            steps = tuple([mine - theirs for mine, theirs in zip(first, second, strict=True)])
+            rise, is_steep = finite_inner(batch, self._slope(batch, second), steps)
+            divergence = self._penalty(batch, first) - self._penalty(batch, second) - rise
+            divergence = batch.xp.where(is_steep, batch.xp.inf, not_negative(batch, divergence))
+        return batch.unflatten(divergence * first_guard * second_guard, narrow.scores[0].dtype)
+
+    def _require_penalty(self, method: str) -> None:
+        if not self._has_penalty:
+            name = type(self).__name__
+            raise NotImplementedError(f"{name} has no tractable Ω, so no {method}; SparseMAP and the entropies do")
+
+    def _operands(self, batch: Batch) -> Batch:
+        """The batch with whatever else the primitive takes: a learned parameter, seeds."""
+        return batch
+
+    def _predict(self, batch: Batch) -> Tensors:
+        return self._operands(batch).predict(self._primitive)[: len(batch.scores)]
+
+    def _conjugate(self, batch: Batch) -> Tensor:
+        return self._operands(batch).conjugate(self._primitive)
+
+    def _label_primitive(self, structure: Structure) -> Primitive:
+        """The loss as a primitive whose last context array is the labels."""
+        return VertexLoss(self._primitive, structure._polytope)
+
+    def _decoded_loss(self, structure: Structure, batch: Batch, labels: Tensor, cost: float) -> Tensor:
+        if cost:
+            batch = structure._charged(batch, structure._vertices(batch, labels), cost)
+        return self._operands(batch).with_context(labels).conjugate(self._label_primitive(structure))
+
+    def _point_loss(self, batch: Batch, point: Tensors, cost: float) -> Tensor:
+        with batch.backend.quiet():
+            batch = self._domain._centred(batch)
+            point = tuple([batch.xp.astype(part, batch.scores[0].dtype, copy=False) for part in point])
+            return not_negative(batch, self._gap(self._domain._charged(batch, point, cost) if cost else batch, point))
+
+    def _gap(self, batch: Batch, point: Tensors) -> Tensor:
+        """The loss at a checked point. Families with a form that cancels less override it."""
+        conjugate = self._conjugate(batch)
+        target_score, is_forbidden = finite_inner(batch, batch.scores, point)
+        gap = conjugate + self._penalty(batch, point) - target_score
+        return batch.xp.where(is_forbidden & ~batch.xp.isnan(conjugate), batch.xp.inf, gap)
+
+
+def finite_inner(batch: Batch, scores: Tensors, point: Tensors) -> tuple[Tensor, Tensor]:
+    """⟨scores, point⟩ over the finite scores, and whether an infinite one would make it -inf."""
+    xp, pairs = batch.xp, list(zip(scores, point, strict=True))
+    inner = sum([batch.total(xp.where(xp.isfinite(score), score, 0) * part) for score, part in pairs])
+    return inner, sum(
+        [batch.any(xp.isinf(score) & (xp.where(score < 0, part, -part) > 0)) for score, part in pairs]
+    ) > 0
+
+
+def not_negative(batch: Batch, values: Tensor) -> Tensor:
+    """Round a value that came out just below zero up to it, keeping its derivatives."""
+    return values - batch.xp.where(values < 0, batch.backend.stop_gradient(values), 0)

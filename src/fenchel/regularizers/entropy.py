@@ -1,0 +1,40 @@
+"""What the regularizers on the simplex share."""
+
+from dataclasses import dataclass, field
+
+from fenchel import arguments
+from fenchel.kernels.primitive import Primitive
+from fenchel.kernels.simplex.classes import ClassLoss, SimplexConjugate
+from fenchel.regularizers.base import Regularizer
+from fenchel.structures.base import Structure
+from fenchel.structures.one_of_k import OneOfK
+
+
+@dataclass(frozen=True)
+class Entropy(Regularizer):
+    """Ω = -strength · H on the simplex of the last axis, for a concave H that is zero at the vertices.
+
+    The base class of the built-in entropies, for `isinstance` and annotations. For an entropy of
+    your own, use `Separable`.
+    """
+
+    strength: float = field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        arguments.number("strength", self.strength, above=0)
+
+    @property
+    def margin(self) -> float:
+        """The lead over every other score from which a class has zero loss; `inf` if there is none."""
+        raise NotImplementedError
+
+    @property
+    def _domain(self) -> OneOfK:
+        return OneOfK()
+
+    @property
+    def _primitive(self) -> SimplexConjugate:
+        raise NotImplementedError
+
+    def _label_primitive(self, structure: Structure) -> Primitive:
+        return ClassLoss(self._primitive)

@@ -1,0 +1,104 @@
+"""The conditional random field, and the quantities of its distribution."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from fenchel import arguments
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor
+from fenchel.backends.select import cast
+from fenchel.kernels.polytope import BestVertex
+from fenchel.kernels.primitive import Primitive
+from fenchel.regularizers.base import finite_inner, not_negative
+from fenchel.regularizers.structured import Structured
+
+
+@dataclass(frozen=True)
+class Gibbs(Structured):
+    """The distribution over outputs y that is proportional to exp(⟨scores, y⟩ / strength).
+
+    The prediction is its marginals, the conjugate its log-partition, and the loss the CRF's.
+
+    Examples:
+        >>> fy.Gibbs(fy.OneOfK()).entropy([0.0, 0.0]).round(4)
+        np.float64(0.6931)
+    """
+
+    strength: float = field(default=1.0, kw_only=True)
+
+    _has_penalty: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Raises now if the structure has no tractable partition function.
+        self.structure._gibbs(arguments.number("strength", self.strength, above=0))
+
+    @property
+    def _primitive(self) -> Primitive:
+        return self.structure._gibbs(float(self.strength))
+
+    def entropy(self, scores: Any) -> Tensor:
+        """The distribution's Shannon entropy in nats, one per example; 0 if nothing is allowed."""
+        narrow = self.structure._batch(scores)
+        batch = self.structure._centred(narrow.widened())
+        with batch.backend.quiet():
+            conjugate = self._conjugate(batch)
+            entropy = (conjugate - finite_inner(batch, batch.scores, self._predict(batch))[0]) / self.strength
+            return _finish(narrow, batch.xp.where(conjugate == -batch.xp.inf, 0, entropy))
+
+    def kl(self, scores: Any, other: Any) -> Tensor:
+        """KL(distribution of `scores` ‖ distribution of `other`), one per example.
+
+        It is `inf` if `other` forbids an output that `scores` allows, and 0 if nothing is allowed.
+        """
+        narrow = self.structure._batch(scores)
+        batch, xp = narrow.widened(), narrow.xp
+        parts = self.structure._flat_scores(narrow, "other", other)
+        rival = batch.with_scores(*[cast(batch.backend, part, batch.scores[0].dtype) for part in parts])
+        with batch.backend.quiet():
+            batch, rival = self.structure._centred(batch), self.structure._centred(rival)
+            mine, theirs, marginals = self._conjugate(batch), self._conjugate(rival), self._predict(batch)
+            shift = finite_inner(batch, rival.scores, marginals)[0] - finite_inner(batch, batch.scores, marginals)[0]
+            divergence = (theirs - mine - shift) / self.strength
+            is_number = ~(xp.isnan(mine) | xp.isnan(theirs))
+            divergence = xp.where(self._escapes(batch, rival) & is_number, xp.inf, divergence)
+            return _finish(narrow, xp.where((mine == -xp.inf) & is_number, 0, divergence))
+
+    def _escapes(self, batch: Batch, rival: Batch) -> Tensor:
+        """Whether an allowed output is one that `rival` forbids. Marginals could underflow and miss it."""
+        xp = batch.xp
+        counts = [
+            xp.where(mine == -xp.inf, -xp.inf, xp.astype(theirs == -xp.inf, mine.dtype))
+            for mine, theirs in zip(batch.scores, rival.scores, strict=True)
+        ]
+        return batch.with_scores(*counts).conjugate(BestVertex(self.structure._polytope)) > 0.5
+
+    def sample(self, scores: Any, n: int, *, seed: Any = None) -> Tensor:
+        """Draw `n` outputs per example, on a new first axis, as `decode` gives them."""
+        arguments.seed(seed)
+        sampler = self.structure._sampler(float(self.strength), arguments.integer("n", n, least=0))
+        batch = self.structure._batch(scores)
+        (draws,) = batch.with_context(batch.seeds(seed)).run(sampler)
+        return batch.xp.moveaxis(batch.unflatten(draws), len(batch.shape), 0)
+
+    def partial_loss(self, scores: Any, allowed: Any) -> Tensor:
+        """The loss for a target that is only partly known: -strength · log P(only `allowed` choices).
+
+        Args:
+            scores: The structure's scores.
+            allowed: Booleans shaped like the scores; for a chain, like the unary part.
+        """
+        narrow = self.structure._batch(scores)
+        mask = narrow.rows("allowed", allowed, narrow.shapes[0])
+        if narrow.backend.kind(mask) != "b":
+            raise TypeError(f"allowed must be boolean, got dtype {mask.dtype}")
+        xp = narrow.xp
+        with narrow.backend.quiet():
+            batch = self.structure._centred(narrow.widened())
+            whole = self._conjugate(batch)
+            part = self._conjugate(batch.with_scores(xp.where(mask, batch.scores[0], -xp.inf), *batch.scores[1:]))
+            return _finish(narrow, xp.where((part == -xp.inf) & ~xp.isnan(whole), xp.inf, whole - part))
+
+
+def _finish(batch: Batch, values: Tensor) -> Tensor:
+    return batch.unflatten(not_negative(batch, values), batch.scores[0].dtype)

@@ -1,0 +1,151 @@
+"""Tsallis entropies: softmax, sparsemax and all that lies between and beyond."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from fenchel import arguments
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.select import cast
+from fenchel.kernels.simplex.classes import Argmax, SimplexConjugate
+from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
+from fenchel.regularizers.entropy import Entropy
+
+
+class TsallisFamily(Entropy):
+    """H(p) = (1 - Σ p^α) / (α (α - 1)), with α given by the subclass."""
+
+    @property
+    def _alpha(self) -> Any:
+        """A float, or an array with one value per example."""
+        raise NotImplementedError
+
+    @property
+    def margin(self) -> Any:
+        """strength / (α - 1)."""
+        alpha = self._alpha
+        return math.inf if isinstance(alpha, float) and alpha == 1 else self.strength / (alpha - 1)
+
+    @property
+    def _primitive(self) -> SimplexConjugate:
+        alpha = self._alpha
+        if not isinstance(alpha, float):
+            return LearnedEntmax(float(self.strength))
+        return Argmax() if alpha == math.inf else Entmax(alpha, float(self.strength))
+
+    def _operands(self, batch: Batch) -> Batch:
+        if isinstance(self._alpha, float):
+            return batch
+        return batch.with_scores(batch.scores[0], self._row_alphas(batch)[:, 0])
+
+    def _row_alphas(self, batch: Batch) -> Tensor:
+        return cast(batch.backend, batch.rows("alpha", self._alpha, (1,)), batch.scores[0].dtype)
+
+    def _checked_alpha(self, batch: Batch) -> Any:
+        """A float, or `[rows, 1]`, for the formulas that no kernel checks."""
+        if isinstance(self._alpha, float):
+            return self._alpha
+        alpha = self._row_alphas(batch)
+        bad = (alpha[:, 0] < 1) | batch.xp.isinf(alpha[:, 0])
+        message = "alpha must be finite and at least 1, got {found} for example {example}"
+        return alpha * batch.guard(bad, alpha[:, 0], message)[:, None]
+
+    def _terms(self, batch: Batch, probabilities: Tensor) -> Tensor:
+        """What each of `[rows, any]` probabilities adds to Ω."""
+        alpha = self._checked_alpha(batch)
+        return probabilities * _deformed_log(batch.xp, probabilities, alpha) * (self.strength / alpha)
+
+    def _penalty(self, batch: Batch, point: Tensors) -> Tensor:
+        return batch.total(self._terms(batch, point[0]))
+
+    def _slope(self, batch: Batch, point: Tensors) -> Tensors:
+        xp, alpha = batch.xp, self._checked_alpha(batch)
+        slope = self.strength * (_deformed_log(xp, point[0], alpha) + 1 / alpha)
+        return (xp.where((point[0] <= 0) & (alpha == 1), -xp.inf, slope),)
+
+
+def _deformed_log(xp: Any, p: Tensor, alpha: Any) -> Tensor:
+    """(p^(α - 1) - 1) / (α - 1), with right derivatives at α = 1. Its infinite limit counts as 0."""
+    excess = alpha - 1
+    if isinstance(alpha, float) and alpha in (2, math.inf):
+        return (p - 1) / excess
+    is_zero = p <= 0
+    log = xp.log(xp.where(is_zero, 1, p))
+    if isinstance(alpha, float):
+        return log if alpha == 1 else xp.where(is_zero, -1, xp.expm1(excess * log)) / excess
+    x = excess * log
+    is_small = xp.abs(x) < (0.02 if p.dtype.itemsize == 8 else 0.3)
+    near, far = xp.where(is_small, x, 0), xp.where(is_small, 1, x)
+    series = 1.0
+    for order in range(8, 1, -1):
+        series = 1 + near / order * series
+    at_zero = xp.where(excess == 0, 0, -1 / xp.where(excess == 0, 1, excess))
+    return xp.where(is_zero, at_zero, log * xp.where(is_small, series, xp.expm1(far) / far))
+
+
+@dataclass(frozen=True)
+class Shannon(TsallisFamily):
+    """H(p) = -Σ p log p. The prediction is the softmax, and the loss the logistic loss.
+
+    Examples:
+        >>> fy.Shannon().predict([1.0, 0.0]).round(4)
+        array([0.7311, 0.2689])
+    """
+
+    @property
+    def _alpha(self) -> float:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class Gini(TsallisFamily):
+    """H(p) = (1 - ‖p‖²) / 2. The prediction is sparsemax, the projection onto the simplex.
+
+    Examples:
+        >>> fy.Gini().predict([1.0, 0.5, -1.0])
+        array([0.75, 0.25, 0.  ])
+
+    References:
+        Martins and Astudillo, From Softmax to Sparsemax, 2016.
+    """
+
+    @property
+    def _alpha(self) -> float:
+        return 2.0
+
+
+@dataclass(frozen=True)
+class Tsallis(TsallisFamily):
+    """H(p) = (1 - Σ p^α) / (α (α - 1)). The prediction is α-entmax.
+
+    Args:
+        alpha: 1 gives `Shannon`, 2 `Gini` and `math.inf` the argmax. It may also be an array of
+            finite values that broadcasts against the scores with size 1 on the class axis; maps and
+            losses are then differentiable in it.
+        strength: Multiplies Ω, like a temperature.
+
+    Examples:
+        >>> fy.Tsallis(1.5).predict([1.0, 0.0, -2.0]).round(4)
+        array([0.8307, 0.1693, 0.    ])
+
+    References:
+        Peters, Niculae and Martins, Sparse Sequence-to-Sequence Models, 2019.
+    """
+
+    alpha: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not is_array(self.alpha):
+            arguments.number("alpha", self.alpha, least=1, finite=False)
+
+    @property
+    def _alpha(self) -> Any:
+        return self.alpha if is_array(self.alpha) else float(self.alpha)
+
+
+def is_array(alpha: Any) -> bool:
+    """Whether α is an array or a list, and not a number (NumPy's scalars included)."""
+    return not isinstance(alpha, numbers.Real) and (hasattr(alpha, "shape") or isinstance(alpha, list | tuple))

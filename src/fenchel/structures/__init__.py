@@ -1,0 +1,1 @@
+"""Output sets: their shapes, their validation, and which primitives each offers."""

@@ -1,0 +1,84 @@
+"""What every structure shares."""
+
+from typing import Any
+
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.select import backend_of, match
+from fenchel.kernels.polytope import Decode, Encode, Polytope
+from fenchel.kernels.primitive import Primitive, Routine
+from fenchel.structures.domain import Domain
+
+
+class Structure(Domain):
+    """A finite set of outputs, each a 0/1 vertex shaped like the scores.
+
+    The base class of the built-in structures, for `isinstance` and annotations. For a set of your
+    own, use `Oracle`.
+    """
+
+    # A subclass supplies `_polytope`, `_batch` and `_check_point`; `_live` if it has padding; and
+    # those of `_gibbs`, `_sampler` and `_gini_program` that are tractable for it.
+
+    @property
+    def _polytope(self) -> Polytope:
+        raise NotImplementedError
+
+    def _gibbs(self, strength: float) -> Primitive:
+        """strength · log Σ exp(⟨θ, y⟩ / strength) over the vertices y."""
+        raise NotImplementedError(f"Gibbs is intractable on {type(self).__name__}; use SparseMAP or Perturbed instead")
+
+    def _sampler(self, strength: float, count: int) -> Routine:
+        """From scores, context and seeds to `[rows, count, ...]` labels drawn from that distribution."""
+        raise NotImplementedError
+
+    def _gini_program(self, strength: float) -> Primitive:
+        """The dynamic program with each max smoothed by Gini's entropy."""
+        raise NotImplementedError(
+            f"{type(self).__name__} is not a dynamic program, which SmoothedDP needs; use SparseMAP instead"
+        )
+
+    def decode(self, scores: Any) -> Tensor:
+        """The best output of each example; -1 (or False) at padding and where there is none."""
+        batch = self._batch(scores)
+        return batch.unflatten(batch.run(Decode(self._polytope))[0])
+
+    def encode(self, decoded: Any, like: Any) -> Any:
+        """The 0/1 vertex of what `decode` returns, with the shapes, dtype and device of the scores `like`."""
+        batch = self._batch(like, "like")
+        return self._output(batch, self._vertices(batch, self._labels(batch, "decoded", decoded)))
+
+    def _is_decoded(self, batch: Batch, target: Any) -> bool:
+        """Whether a target is what `decode` returns, and not a point."""
+        array = match("target", target, batch.scores[0])
+        return backend_of(array).kind(array) != "f"
+
+    def _labels(self, batch: Batch, name: str, decoded: Any) -> Tensor:
+        """Decoded outputs as `[rows, ...]`. The polytope checks their values."""
+        shape, kind = self._polytope.labels(batch.shapes)
+        labels = batch.rows(name, decoded, shape, broadcast=False)
+        found = batch.backend.kind(labels)
+        if kind == "index" and found == "i":
+            return batch.as_indices(labels)
+        if kind == "bool" and found != "f":
+            return labels if found == "b" else self._as_path(batch, labels)
+        raise TypeError(f"{name} must hold {'booleans' if kind == 'bool' else 'integers'}, got dtype {labels.dtype}")
+
+    def _as_path(self, batch: Batch, labels: Tensor) -> Tensor:
+        """Integers as booleans. A row with other values than 0 and 1 becomes empty, and is refused."""
+        (labels,) = self._without_padding(batch, (labels,))
+        clean = ~batch.any((labels != 0) & (labels != 1))
+        return (labels == 1) & clean.reshape((labels.shape[0], *[1] * (labels.ndim - 1)))
+
+    def _vertices(self, batch: Batch, labels: Tensor) -> Tensors:
+        return batch.with_context(labels).run(Encode(self._polytope))
+
+    def _vertex_labels(self, batch: Batch, point: Tensors) -> tuple[Tensor, Tensor]:
+        """The labels of a point that must be a vertex, and the guard that it is one."""
+        # The first array determines the vertex, and under these scores the nearest one wins.
+        scores = [2 * point[0] - 1, *[batch.xp.zeros_like(part) for part in point[1:]]]
+        (labels,) = batch.with_scores(*scores).run(Decode(self._polytope))
+        pairs = zip(self._vertices(batch, labels), point, strict=True)
+        distance = sum([batch.total(batch.xp.abs(vertex - part)) for vertex, part in pairs])
+        message = "target must be a 0/1 vertex for this regularizer, but example {example} is {found} away from one"
+        return labels, batch.guard(~(distance <= 1e-3), distance, message)
