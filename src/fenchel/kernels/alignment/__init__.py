@@ -1,0 +1,1 @@
+"""Monotone paths through a grid, and soft-DTW."""

@@ -1,0 +1,22 @@
+"""Which cells of a grid a band allows."""
+
+from fenchel.kernels.compiler import inline
+from fenchel.kernels.primitive import Shape
+
+
+def radius(band: int | None, shape: Shape) -> int:
+    """The band as kernels take it: a number, and one that cannot overflow."""
+    return max(shape) if band is None else min(band, max(shape))
+
+
+@inline
+def reach(rows: int, columns: int, band: int) -> tuple[int, int]:
+    """How far below and above the main diagonal a cell may lie: -below <= j - i <= above."""
+    return band + max(0, rows - columns), band + max(0, columns - rows)
+
+
+@inline
+def row_span(row: int, rows: int, columns: int, band: int) -> tuple[int, int]:
+    """The first allowed column of a row, and one past the last."""
+    below, above = reach(rows, columns, band)
+    return max(0, row - below), min(columns, row + above + 1)

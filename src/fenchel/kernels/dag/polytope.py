@@ -1,0 +1,90 @@
+"""The hull of the paths through a graph: its unit flows. The context is the edges `[batch, E, 2]`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fenchel.kernels.compiler import kernel
+from fenchel.kernels.dag.best_path import best_path
+from fenchel.kernels.dag.graph import EDGE, HEAD, TAIL, sorted_graphs
+from fenchel.kernels.polytope import Polytope
+from fenchel.kernels.primitive import Array, Arrays, Result, Routine, Shape, refuse
+from fenchel.kernels.threads import over_rows
+
+_NANOSECONDS_PER_EDGE = 3.0
+
+
+@dataclass(frozen=True)
+class DagPaths(Polytope):
+    def labels(self, shapes: Sequence[Shape]) -> Result:
+        return Result(shapes[0], "bool")
+
+    def check_context(self, shapes: Sequence[Shape], context: Arrays) -> None:
+        tails, heads = context[0][..., 0], context[0][..., 1]
+        refuse(
+            (tails < 0) | (tails >= heads),
+            lambda example, edge: (
+                f"edges must be pairs (u, v) with 0 <= u < v, got ({tails[example, edge]}, {heads[example, edge]}) "
+                f"for edge {edge}"
+            ),
+        )
+
+    def check_labels(self, labels: Array, shapes: Sequence[Shape], context: Arrays, exempt: Array) -> None:
+        refuse(
+            (_imbalance(labels, context[0]) > 0) & ~exempt,
+            lambda example: (
+                f"target must be a path from node 0 to node {context[0][example].max()}, "
+                f"but the {labels[example].sum()} edges marked in example {example} are not one"
+            ),
+        )
+
+    def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
+        rows, edges = scores[0].shape
+        paths, value = np.zeros((rows, edges), bool), np.empty(rows)
+        over_rows(_best_paths, rows, _NANOSECONDS_PER_EDGE * edges, scores[0], sorted_graphs(context[0]), paths, value)
+        return paths, value
+
+    def parts(self, labels: Array, shapes: Sequence[Shape], context: Arrays) -> Arrays:
+        return (np.where(labels, np.arange(labels.shape[1]), -1),)
+
+
+@dataclass(frozen=True)
+class FlowImbalance(Routine):
+    """From amounts on the edges, and the edges, to the most that a node is off from a unit flow."""
+
+    def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
+        return (Result((), "real"),)
+
+    def run(self, *arrays: Array) -> Arrays:
+        flows, edges = arrays
+        DagPaths().check_context((), (edges,))
+        return (_imbalance(flows, edges).astype(flows.dtype),)
+
+
+def _imbalance(flows: Array, edges: Array) -> Array:
+    surplus = np.zeros((len(flows), 2 * flows.shape[1] + 1))
+    _add_surplus(flows.astype(np.float64), sorted_graphs(edges), surplus)
+    worst: Array = np.abs(surplus).max(axis=1)
+    return worst
+
+
+@kernel
+def _add_surplus(flows: Array, graphs: Array, surplus: Array) -> None:
+    for example in range(len(flows) if flows.shape[1] else 0):
+        graph = graphs[example % len(graphs)]
+        surplus[example, 0], surplus[example, graph[-1, HEAD]] = 1, -1
+        for slot in range(len(graph)):
+            surplus[example, graph[slot, TAIL]] -= flows[example, graph[slot, EDGE]]
+            surplus[example, graph[slot, HEAD]] += flows[example, graph[slot, EDGE]]
+
+
+@kernel
+def _best_paths(start: int, stop: int, scores: Array, graphs: Array, paths: Array, value: Array) -> None:
+    edges = scores.shape[1]
+    values, arrivals, path = np.empty(2 * edges + 1), np.empty(2 * edges + 1, np.int64), np.empty(edges, np.int64)
+    for example in range(start, stop):
+        value[example] = best_path(scores[example], graphs[example % len(graphs)], values, arrivals, path)
+        for edge in path:
+            if edge >= 0:
+                paths[example, edge] = True

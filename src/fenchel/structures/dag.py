@@ -1,0 +1,86 @@
+"""Paths through a directed acyclic graph."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.select import framework_of, match
+from fenchel.kernels.dag.graph import renumbered
+from fenchel.kernels.dag.polytope import DagPaths, FlowImbalance
+from fenchel.kernels.dag.smoothed import SampleDagPaths, SmoothedDag
+from fenchel.kernels.polytope import Polytope
+from fenchel.kernels.primitive import Primitive, Routine
+from fenchel.structures.base import Structure
+from fenchel.structures.domain import guard_range
+
+
+@dataclass(frozen=True, eq=False)
+class Dag(Structure):
+    """Paths from node 0 to the highest node of a directed acyclic graph.
+
+    Scores are `[..., E]`, one per edge, and `decode` gives the boolean path `[..., E]`.
+
+    Args:
+        edges: Integers `[E, 2]`, each `(u, v)` with `u < v`, in any order. Edges may repeat, and
+            node numbers may have gaps of any size.
+
+    Examples:
+        >>> fy.Dag([(0, 1), (1, 2), (0, 2)]).decode([1.0, 1.0, 1.5])
+        array([ True,  True, False])
+
+    References:
+        Mensch and Blondel, Differentiable Dynamic Programming for Structured Prediction and
+        Attention, 2018, section 3.
+    """
+
+    edges: Any
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.edges, list | tuple) or hasattr(self.edges, "shape")):
+            raise TypeError(f"edges must be a list of pairs or an array [E, 2], got {type(self.edges).__name__}")
+        if hasattr(self.edges, "shape"):
+            _check_shape(self.edges)
+
+    @property
+    def _polytope(self) -> Polytope:
+        return DagPaths()
+
+    def _gibbs(self, strength: float) -> Primitive:
+        return SmoothedDag(strength, False)
+
+    def _sampler(self, strength: float, count: int) -> Routine:
+        return SampleDagPaths(strength, count)
+
+    def _gini_program(self, strength: float) -> Primitive:
+        return SmoothedDag(strength, True)
+
+    def _batch(self, scores: Any, name: str = "scores") -> Batch:
+        batch = self._last_axes(scores, name, ("E",))
+        edges, (rows, count) = self.edges, batch.scores[0].shape
+        if framework_of(batch.scores[0]) == "jax" and framework_of(edges) == "numpy":
+            # JAX's integers may have only 32 bits.
+            edges = match("edges", edges, np.empty(0))
+            edges = renumbered(edges) if edges.dtype.kind in "iu" and (np.abs(edges) >= 2**31).any() else edges
+        edges = match("edges", edges, batch.scores[0])
+        _check_shape(edges)
+        if edges.shape[0] != count:
+            shape = (*batch.shape, count)
+            raise ValueError(f"{name} must have shape [..., {edges.shape[0]}], one score per edge, got {shape}")
+        if batch.backend.kind(edges) != "i" and count > 0:
+            raise TypeError(f"edges must be integers, got dtype {edges.dtype}")
+        return batch.with_context(batch.xp.broadcast_to(batch.as_indices(edges).reshape((count, 2)), (rows, count, 2)))
+
+    def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
+        in_range = guard_range(batch, name, point[0], 0, 1, tolerance)
+        (imbalance,) = batch.with_scores(*point).run(FlowImbalance())
+        message = f"{name} must be a flow of 1 from node 0 to the highest, but example {{example}} is off by {{found}}"
+        return in_range * batch.guard(imbalance > tolerance, imbalance, message)
+
+
+def _check_shape(edges: Tensor) -> None:
+    shape = tuple(edges.shape)
+    if shape != (0,) and shape[1:] != (2,):
+        raise ValueError(f"edges must have shape [E, 2], got {shape}")
