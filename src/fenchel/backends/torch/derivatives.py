@@ -4,6 +4,7 @@
 silently gives zeros.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -29,6 +30,9 @@ class _Run(torch.autograd.Function):
 
     @classmethod
     def call(cls, routine: Any, *arrays: Tensor) -> Tensors:
+        is_recorded = torch.is_grad_enabled() and any(array.requires_grad for array in arrays)
+        if not (is_recorded or _in_forward_mode() or torch._C._are_functorch_transforms_active()):
+            return cls.forward(routine, *arrays)
         apply: Callable[..., Tensors] = cls.apply
         return apply(routine, *arrays)
 
@@ -54,8 +58,8 @@ def _per_input(ctx: Any, gradients: Sequence[Tensor]) -> Tensors:
     return (None, *gradients, *[None] * (len(ctx.needs_input_grad) - 1 - len(gradients)))
 
 
-def _may_be_differentiated() -> bool:
-    return torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
+def _in_forward_mode() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
 
 
 def _refuse_nested_forward_mode() -> None:
@@ -78,7 +82,7 @@ class _Conjugate(_Run):
     @staticmethod
     def gradient(ctx: Any) -> Tensors:
         saved: Tensors = ctx.saved_tensors
-        if ctx.routine.want_gradient and not _may_be_differentiated():
+        if ctx.routine.want_gradient and not (torch.is_grad_enabled() or _in_forward_mode()):
             return saved[ctx.input_count :]
         return _predict(ctx.routine.primitive, ctx.routine.arity, *saved[: ctx.input_count])[: ctx.routine.arity]
 
@@ -187,6 +191,11 @@ class _Opaque(_Run):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
         raise NotImplementedError(_TOO_DEEP)
+
+
+# `apply` inspects `forward` on every call, which takes longer than a small kernel unless it is cached.
+for _forward in (_Run.forward, _Predict.forward):
+    vars(_forward)["__signature__"] = inspect.signature(_forward)
 
 
 def _run(routine: Any, arity: int, *arrays: Tensor) -> Tensors:

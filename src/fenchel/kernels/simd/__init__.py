@@ -3,6 +3,9 @@
 A vector holds `lanes(array)` floats of the array's dtype. It has `+ - * /`, `abs` and comparisons,
 which give masks with `& | ~`. A scalar that meets a vector takes the vector's dtype. An `index` is
 a flat offset into a C-contiguous array of any rank, or a tuple with one entry per axis.
+
+A wide vector is `WIDE` registers that every operation handles in turns. The processor cannot look
+far enough ahead to overlap long chains such as `exp(log(x))` by itself; this makes them overlap.
 """
 
 from fenchel.kernels.simd.arithmetic import (
@@ -22,11 +25,13 @@ from fenchel.kernels.simd.arithmetic import (
     total,
     where,
 )
-from fenchel.kernels.simd.elementary import exp, expm1, log, log1p, log_near_one
-from fenchel.kernels.simd.layout import Mask, Vector, epsilon, lanes
-from fenchel.kernels.simd.memory import gather, load, load_part, store, store_part, transpose_block
+from fenchel.kernels.simd.elementary import exp, expm1, log, log1p, power, power_near_one
+from fenchel.kernels.simd.layout import WIDE, Mask, Vector, epsilon, lanes
+from fenchel.kernels.simd.memory import gather, load, load_part, prefetch, store, store_part, transpose_block
+from fenchel.kernels.simd.wide import fold, load_wide, store_wide, widen
 
 __all__ = [
+    "WIDE",
     "Mask",
     "Vector",
     "all_lanes",
@@ -36,6 +41,7 @@ __all__ = [
     "epsilon",
     "exp",
     "expm1",
+    "fold",
     "gather",
     "lane",
     "lane_numbers",
@@ -43,18 +49,23 @@ __all__ = [
     "largest",
     "load",
     "load_part",
+    "load_wide",
     "log",
     "log1p",
-    "log_near_one",
     "lowest_bit",
     "maximum",
     "minimum",
+    "power",
+    "power_near_one",
+    "prefetch",
     "smallest",
     "splat",
     "sqrt",
     "store",
     "store_part",
+    "store_wide",
     "total",
     "transpose_block",
     "where",
+    "widen",
 ]

@@ -33,7 +33,7 @@ def _lanewise(emit: Emit) -> Emit:
     """A code generator that broadcasts the scalar operands before calling `emit`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = VectorType(signature.return_type.dtype)
+        kind = vector_like(signature.return_type)
         operands = zip(values, signature.args, strict=True)
         return emit(builder, *(as_vector(context, builder, *each, kind) for each in operands))
 
@@ -43,7 +43,7 @@ def _lanewise(emit: Emit) -> Emit:
 def _define_binary(symbol: Any, emit: Emit, result: type = VectorType) -> None:
     def infer(left: Any, right: Any) -> Any:
         kind = _common_vector(left, right)
-        return None if kind is None else result(kind.dtype)
+        return None if kind is None else result(kind.dtype, kind.registers)
 
     type_callable(symbol)(lambda _: infer)
     for operands in [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]:

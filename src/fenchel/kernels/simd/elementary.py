@@ -75,8 +75,8 @@ class _Emitter:
         result = self.add(self.times(self.times(ratio, rest), power), self.add(power, -1))
         return self.choose(power, "==", math.inf, power, result)
 
-    def log(self, x: Any, x_less_one: Any = None) -> Any:
-        """Write x = 2^n (1 + f) with 1 + f within a factor √2 of 1, and sum the series of atanh."""
+    def log_parts(self, x: Any, x_less_one: Any, scale: float) -> tuple[Any, Any]:
+        """Return n and scale · log(1 + f), where x = 2^n (1 + f) with 1 + f within a factor √2 of 1."""
         builder = self.builder
         whole = builder.ashr(builder.sub(self.bits(x), self.bits(math.sqrt(0.5))), self.mantissa)
         reduced = builder.bitcast(builder.sub(self.bits(x), builder.shl(whole, self.mantissa)), self.real)
@@ -84,15 +84,29 @@ class _Emitter:
         fraction = self.add(reduced, -1)
         if x_less_one is not None:
             fraction = self.choose(exponent, "==", 0, x_less_one, fraction)
-        ratio = builder.fdiv(fraction, self.add(fraction, 2))
-        series = [2 / order for order in range(1, 10 if self.single else 22, 2)]
-        result = self.times(self.polynomial(self.times(ratio, ratio), series), ratio)
-        result = self.add(self.times(exponent, math.log(2)), result)
-        result = self.choose(x, "<", math.inf, result, x)
+        # log(1 + f) = 2 atanh(f / (2 + f)).
+        ratio = builder.fdiv(fraction, self.add(reduced, 1))
+        series = [2 * scale / order for order in range(1, 10 if self.single else 22, 2)]
+        return exponent, self.times(self.polynomial(self.times(ratio, ratio), series), ratio)
+
+    def log(self, x: Any, x_less_one: Any = None) -> Any:
+        exponent, rest = self.log_parts(x, x_less_one, 1)
+        result = self.choose(x, "<", math.inf, self.add(self.times(exponent, math.log(2)), rest), x)
         return self.choose(x, ">", 0, result, self.choose(x, "==", 0, -math.inf, math.nan))
 
     def log1p(self, x: Any) -> Any:
         return self.log(self.add(x, 1), x)
+
+    def power(self, x: Any, exponent: Any, x_less_one: Any = None) -> Any:
+        """2^(exponent · log2 x), without the special cases of `exp` and `log`."""
+        bias = self.limits.maxexp - 1
+        y = self.times(self.add(*self.log_parts(x, x_less_one, 1 / math.log(2))), exponent)
+        y = self.choose(y, ">", -bias, y, -bias)
+        biased = self.add(y, self.rounder + bias)
+        rest = self.builder.fsub(y, self.add(biased, -self.rounder - bias))
+        series = [math.log(2) ** order / math.factorial(order) for order in range(7 if self.single else 14)]
+        scale = self.builder.bitcast(self.builder.shl(self.bits(biased), self.mantissa), self.real)
+        return self.choose(x, ">", 0, self.times(self.polynomial(rest, series), scale), 0)
 
 
 def _define(emit: Callable[[_Emitter, Any], Any]) -> Any:
@@ -109,6 +123,12 @@ log1p = _define(_Emitter.log1p)
 
 
 @instruction
-def log_near_one(typing: Any, x: Any, x_less_one: Any) -> Any:
-    """`log_near_one(x, x - 1)`: precise both near 0 and near 1, if each argument is."""
-    return x(x, x), lambda _, builder, __, values: _Emitter(builder, values[0].type).log(*values)
+def power(typing: Any, x: Any, exponent: Any) -> Any:
+    """`power(x, exponent)`: 0 unless x > 0. Only for finite x and results that do not overflow."""
+    return x(x, x), lambda _, builder, __, values: _Emitter(builder, values[0].type).power(*values)
+
+
+@instruction
+def power_near_one(typing: Any, x: Any, exponent: Any, x_less_one: Any) -> Any:
+    """`power_near_one(x, exponent, x - 1)`: as `power`, and precise for huge exponents of x near 1."""
+    return x(x, x, x), lambda _, builder, __, values: _Emitter(builder, values[0].type).power(*values)

@@ -24,17 +24,19 @@ def _vector_bytes() -> int:
 
 
 VECTOR_BYTES = _vector_bytes()
+# The registers in a wide vector.
+WIDE = 4
 
 
 class _LaneType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        self.count = VECTOR_BYTES * 8 // dtype.bitwidth
+    def __init__(self, dtype: Any, registers: int = 1) -> None:
+        self.dtype, self.registers = dtype, registers
+        self.count = registers * VECTOR_BYTES * 8 // dtype.bitwidth
         super().__init__(f"{type(self).__name__}({dtype}x{self.count})")
 
 
 class VectorType(_LaneType):
-    """One register of floats."""
+    """One register of floats, or `WIDE` of them."""
 
 
 class MaskType(_LaneType):
@@ -61,7 +63,7 @@ def instruction(definition: Callable[..., Any]) -> Any:
 
 def vector_like(like: Any) -> VectorType:
     """The vector type for the dtype of an array, a vector or a scalar."""
-    return VectorType(getattr(like, "dtype", like))
+    return VectorType(getattr(like, "dtype", like), getattr(like, "registers", 1))
 
 
 def constant(kind: Any, value: float) -> Any:

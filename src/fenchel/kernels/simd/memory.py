@@ -19,7 +19,7 @@ from fenchel.kernels.simd.layout import (
 )
 
 
-class _Place:
+class Place:
     """The element of a C-contiguous array that two neighbouring arguments, array and index, name."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any, first: int = 0) -> None:
@@ -69,7 +69,7 @@ class _Place:
         return self.vector_pointer(count), builder.icmp_signed("<", numbers, limit)
 
 
-def _element_vector(array: Any) -> VectorType:
+def element_vector(array: Any) -> VectorType:
     if not (isinstance(array, types.Array) and array.layout == "C" and array.dtype in types.real_domain):
         raise TypeError(f"vectors need a C-contiguous float array, got {array}")
     return vector_like(array)
@@ -78,7 +78,7 @@ def _element_vector(array: Any) -> VectorType:
 @instruction
 def load(typing: Any, array: Any, index: Any) -> Any:
     """`load(array, index)`: the vector that starts there."""
-    return _element_vector(array)(array, index), lambda *arguments: _Place(*arguments).load()
+    return element_vector(array)(array, index), lambda *arguments: Place(*arguments).load()
 
 
 @instruction
@@ -86,18 +86,18 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     """`store(array, index, vector)`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _Place(context, builder, signature, values).store(values[2])
+        Place(context, builder, signature, values).store(values[2])
 
-    return types.void(array, index, _element_vector(array)), generate
+    return types.void(array, index, element_vector(array)), generate
 
 
 @instruction
 def load_part(typing: Any, array: Any, index: Any, count: Any, fill: Any) -> Any:
     """`load_part(array, index, count, fill)`: read at most `count` lanes and fill the rest."""
-    kind = _element_vector(array)
+    kind = element_vector(array)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _Place(context, builder, signature, values)
+        place = Place(context, builder, signature, values)
         pointer, mask = place.leading_lanes(values[2])
         arguments = [pointer, INT32(place.alignment), mask, as_vector(context, builder, values[3], fill, kind)]
         return call_llvm(builder, f"llvm.masked.load.{suffix(place.vector)}.p0", place.vector, arguments)
@@ -110,12 +110,12 @@ def store_part(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> 
     """`store_part(array, index, count, vector)`: write at most `count` lanes. Slow on some CPUs."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        place = _Place(context, builder, signature, values)
+        place = Place(context, builder, signature, values)
         pointer, mask = place.leading_lanes(values[2])
         arguments = [values[3], pointer, INT32(place.alignment), mask]
         call_llvm(builder, f"llvm.masked.store.{suffix(place.vector)}.p0", ir.VoidType(), arguments)
 
-    return types.void(array, index, types.intp, _element_vector(array)), generate
+    return types.void(array, index, types.intp, element_vector(array)), generate
 
 
 @instruction
@@ -123,14 +123,14 @@ def gather(typing: Any, array: Any, index: Any, stride: Any) -> Any:
     """`gather(array, index, stride)`: a vector of elements that lie `stride` apart."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = _Place(context, builder, signature, values)
+        place = Place(context, builder, signature, values)
         vector = ir.Constant(place.vector, ir.Undefined)
         for number in range(place.vector.count):
             pointer = place.pointer(1, builder.mul(values[2], cgutils.intp_t(number)))
             vector = builder.insert_element(vector, builder.load(pointer), INT32(number))
         return vector
 
-    return _element_vector(array)(array, index, types.intp), generate
+    return element_vector(array)(array, index, types.intp), generate
 
 
 def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
@@ -152,14 +152,26 @@ def transpose_block(
     typing: Any, source: Any, source_index: Any, source_stride: Any, target: Any, target_index: Any, target_stride: Any
 ) -> Any:
     """Copy a lanes-by-lanes block, transposed. Each stride is the distance between a side's rows."""
-    width = _element_vector(source).count
-    if _element_vector(target).count != width:
+    width = element_vector(source).count
+    if element_vector(target).count != width:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        reader, writer = (_Place(context, builder, signature, values, first) for first in (0, 3))
+        reader, writer = (Place(context, builder, signature, values, first) for first in (0, 3))
         rows = [reader.load(builder.mul(values[2], cgutils.intp_t(row))) for row in range(width)]
         for row, vector in enumerate(_transposed(builder, rows)):
             writer.store(vector, builder.mul(values[5], cgutils.intp_t(row)))
 
     return types.void(source, source_index, types.intp, target, target_index, types.intp), generate
+
+
+@instruction
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """`prefetch(array, index)`: start to fetch that cache line. It is a hint, so any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        place = Place(context, builder, signature, values)
+        pointer = builder.bitcast(builder.gep(place.array.data, [place.offset]), cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, INT32(0), INT32(3), INT32(1)])
+
+    return types.void(array, index), generate

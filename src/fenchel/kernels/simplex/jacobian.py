@@ -30,7 +30,13 @@ def product_rows(
             last_tangent = simd.load_part(tangent, whole, tail, 0)
             weights = last = weight(simd.load_part(p, whole, tail, 0), parameter)
             weighted = simd.where(last > 0, last * last_tangent, 0)
-        for at in range(begin, whole, width):
+        wide = begin + classes - classes % (simd.WIDE * width)
+        for at in range(begin, wide, simd.WIDE * width):
+            several = weight(simd.load_wide(p, at), simd.widen(parameter))
+            simd.store_wide(out, at, several)
+            weights += simd.fold(several)
+            weighted += simd.fold(simd.where(several > 0, several * simd.load_wide(tangent, at), 0))
+        for at in range(wide, whole, width):
             s = weight(simd.load(p, at), parameter)
             simd.store(out, at, s)
             weights += s
@@ -59,7 +65,7 @@ def _indicator(p: Vector, _: Vector) -> Vector:
 
 @inline
 def _power(p: Vector, exponent: Vector) -> Vector:
-    return simd.where(p > 0, simd.exp(simd.log(p) * exponent), p)
+    return simd.where(p > 0, simd.power(p, exponent), p)
 
 
 @kernel

@@ -11,10 +11,11 @@ from fenchel.kernels import simd
 from fenchel.kernels.compiler import inline, kernel
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
-from fenchel.kernels.simplex.rows import UNROLL, across, keep_above, solve_rows
+from fenchel.kernels.simplex.rows import across, keep_above, solve_rows
 from fenchel.kernels.simplex.softmax import BLOCK
 
 Triple = tuple[Vector, Vector, Vector]
+Terms = tuple[Vector, Vector, Vector, Vector]
 
 # Far more than any input needs: each pass short of the root sheds a share of the candidates.
 _MOST_PASSES = 200
@@ -25,57 +26,43 @@ def _gap(x: Vector, high: Vector, low: Vector) -> Vector:
     return simd.maximum(x - high - low, 0)
 
 
-# Each `_*_terms` gives p, p / d and p · d: their sums are the mass, its slope and the value.
+# Each `_*_terms` gives p, p / d, p · d and p / d² (or 0): the mass, its slope, the value and the bend.
 @inline
-def _linear_terms(x: Vector, high: Vector, low: Vector, _: Vector) -> Triple:
+def _linear_terms(x: Vector, high: Vector, low: Vector, _: Vector) -> Terms:
     d = _gap(x, high, low)
-    return d, simd.where(d > 0, 1, 0), d * d
+    return d, simd.where(d > 0, 1, 0), d * d, simd.splat(d, 0)
 
 
 @inline
-def _square_terms(x: Vector, high: Vector, low: Vector, _: Vector) -> Triple:
+def _square_terms(x: Vector, high: Vector, low: Vector, _: Vector) -> Terms:
     d = _gap(x, high, low)
-    return d * d, d, d * d * d
+    return d * d, d, d * d * d, simd.splat(d, 0)
 
 
 @inline
-def _power_terms(x: Vector, high: Vector, low: Vector, excess: Vector) -> Triple:
+def _power_terms(x: Vector, high: Vector, low: Vector, excess: Vector) -> Terms:
     d = _gap(x, high, low)
-    p = simd.exp(simd.log_near_one(d, x - (high + 1) - low) * (1 / excess))
-    return p, simd.where(d > 0, p / d, 0), p * d
+    p = simd.power_near_one(d, 1 / excess, x - (high + 1) - low)
+    inverse = 1 / simd.maximum(d, 1e-18)
+    return p, p * inverse, p * d, p * inverse * inverse
 
 
 @inline
-def _plus(left: Triple, right: Triple) -> Triple:
-    return left[0] + right[0], left[1] + right[1], left[2] + right[2]
-
-
-@inline
-def _sums(work: Array, count: int, high: Vector, low: Vector, excess: Vector, terms: Any) -> Triple:
-    """Sum cheap terms in independent chains, which hides the latency of the additions."""
-    width, zero = simd.lanes(work), simd.splat(work, 0)
-    sums = (zero, zero, zero)
-    for block in range(0, count * width, BLOCK * width):
-        a = b = c = d = (zero, zero, zero)
-        for at in range(block, min(block + BLOCK * width, count * width), UNROLL * width):
-            a = _plus(a, terms(simd.load(work, at), high, low, excess))
-            b = _plus(b, terms(simd.load(work, at + width), high, low, excess))
-            c = _plus(c, terms(simd.load(work, at + 2 * width), high, low, excess))
-            d = _plus(d, terms(simd.load(work, at + 3 * width), high, low, excess))
-        sums = _plus(sums, _plus(_plus(a, b), _plus(c, d)))
-    return sums
-
-
-@inline
-def _ordered_sums(work: Array, count: int, high: Vector, low: Vector, excess: Vector, terms: Any) -> Triple:
-    """Sum in one compensated chain, so that dropping a vector of zeros changes no row's rounding."""
-    mass = slope = power = lost = simd.splat(work, 0)
-    for at in range(count):
-        p, ratio, product = terms(simd.load(work, at * simd.lanes(work)), high, low, excess)
-        grown = mass + p
-        lost += (simd.maximum(mass, p) - grown) + simd.minimum(mass, p)
-        mass, slope, power = grown, slope + ratio, power + p - product
-    return mass + lost, slope, mass + lost - power
+def _sums(work: Array, count: int, high: Vector, low: Vector, excess: Vector, terms: Any) -> Terms:
+    width = simd.lanes(work)
+    settings = simd.widen(high), simd.widen(low), simd.widen(excess)
+    mass = slope = power = bend = simd.splat(work, 0)
+    for block in range(0, count, BLOCK):
+        block_mass = block_power = simd.splat(work, 0)
+        for at in range(block * width, min(block + BLOCK, count) * width, simd.WIDE * width):
+            p, ratio, product, second_ratio = terms(simd.load_wide(work, at), *settings)
+            block_mass += simd.fold(p)
+            block_power += simd.fold(product)
+            slope += simd.fold(ratio)
+            bend += simd.fold(second_ratio)
+        mass += block_mass
+        power += block_power
+    return mass, slope, power, bend
 
 
 # Each `_*_step` gives 1 - 1 / norm from the mass, and the largest step after which τ is exact.
@@ -91,23 +78,23 @@ def _square_step(mass: Vector, excess: Vector, error: float) -> tuple[Vector, Ve
 
 @inline
 def _power_step(mass: Vector, excess: Vector, error: float) -> tuple[Vector, Vector]:
-    last = simd.exp(simd.log(simd.splat(mass, error)) * simd.maximum(excess, 0.5))
+    last = simd.power(simd.splat(mass, error), simd.maximum(excess, 0.5))
     return -simd.expm1(-excess * simd.log(mass)), excess * last
 
 
 @inline
 def _climb(
-    work: Array, count: int, is_one_row: bool, excess: Vector, prunes: bool, terms: Any, sums: Any, step: Any
+    work: Array, count: int, is_one_row: bool, excess: Vector, terms: Any, step: Any, halley_passes: int
 ) -> Triple:
     """Return τ as `high` and `low`, and the conjugate over the strength."""
     rounding = simd.epsilon(work)
     error = rounding / max(1, count * simd.lanes(work) if is_one_row else count)
     high, low, value = simd.splat(work, -1), simd.splat(work, 0), simd.splat(work, 0)
     floor, is_open = high, high == high
-    for _ in range(_MOST_PASSES):
-        if prunes:
+    for number in range(_MOST_PASSES):
+        if is_one_row:
             count = keep_above(work, count, floor)
-        mass, slope, power = sums(work, count, high, low, excess, terms)
+        mass, slope, power, bend = _sums(work, count, high, low, excess, terms)
         mass, slope = across(mass, is_one_row), across(slope, is_one_row)
         share, last_step = step(mass, excess, error)
         # A long step could overshoot by its rounding, and leave nothing above the threshold.
@@ -117,6 +104,12 @@ def _climb(
         value = simd.where(is_open, dual, value)
         is_open &= (abs(rise) > last_step) & (abs(mass - 1) > 8 * rounding)
         floor = simd.where(is_open, high + 0.99 * rise + 4 * rounding * high, 2)
+        if number < halley_passes:
+            # Halley's correction saves a pass. It may overshoot, so it stays short of τ = 0.
+            curvature = (1 / excess - 1) * (across(bend, is_one_row) / slope - slope / mass)
+            correction = simd.minimum(simd.maximum(rise * curvature / 2, 0), 0.5)
+            further = simd.minimum(rise * correction / (1 - correction), -(high + rise) / 2)
+            rise += simd.where(is_open & (excess < 0.7), further, 0)
         moved = high + (low + rise)
         high, low = moved, (high - moved) + (low + rise)
         if not simd.any_lane(is_open):
@@ -126,17 +119,17 @@ def _climb(
 
 @inline
 def _solve_linear(work: Array, count: int, is_one_row: bool, excess: Vector) -> Triple:
-    return _climb(work, count, is_one_row, excess, is_one_row, _linear_terms, _sums, _linear_step)
+    return _climb(work, count, is_one_row, excess, _linear_terms, _linear_step, 0)
 
 
 @inline
 def _solve_square(work: Array, count: int, is_one_row: bool, excess: Vector) -> Triple:
-    return _climb(work, count, is_one_row, excess, is_one_row, _square_terms, _sums, _square_step)
+    return _climb(work, count, is_one_row, excess, _square_terms, _square_step, 0)
 
 
 @inline
 def _solve_power(work: Array, count: int, is_one_row: bool, excess: Vector) -> Triple:
-    return _climb(work, count, is_one_row, excess, True, _power_terms, _ordered_sums, _power_step)
+    return _climb(work, count, is_one_row, excess, _power_terms, _power_step, 2)
 
 
 @inline

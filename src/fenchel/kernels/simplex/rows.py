@@ -18,8 +18,6 @@ from fenchel.kernels.simd import Vector
 from fenchel.kernels.threads import over_rows
 
 _LONGEST_TRANSPOSED_ROW = 256
-# `work` has room for this many more vectors, so that loops over it may be unrolled.
-UNROLL = 4
 # A multiple of any lane count.
 ROW_STEP = 16
 
@@ -58,8 +56,8 @@ def keep_above(work: Array, count: int, threshold: Vector) -> int:
 
 @inline
 def _pad(work: Array, end: int) -> None:
-    for extra in range(UNROLL):
-        simd.store(work, end + extra * simd.lanes(work), simd.splat(work, -np.inf))
+    """Let loops over `work` end on a whole wide vector."""
+    simd.store_wide(work, end, simd.widen(simd.splat(work, -np.inf)))
 
 
 @inline
@@ -113,6 +111,12 @@ def _spread(vector: Vector, lane: int) -> Vector:
 
 
 @inline
+def _fetch_wide(array: Array, at: int) -> None:
+    for offset in range(0, simd.WIDE * simd.lanes(array), 64 // array.itemsize):
+        simd.prefetch(array, at + offset)
+
+
+@inline
 def store_in_row(out: Array, at: int, end: int, vector: Vector) -> None:
     """Store a row's last vector. It spills into the next row, written later, but never past `end`."""
     if at + simd.lanes(out) <= end:
@@ -129,7 +133,7 @@ def solve_rows(
     width, classes = simd.lanes(scores), scores.shape[1]
     is_one_row = classes > _LONGEST_TRANSPOSED_ROW
     count, together = ((classes + width - 1) // width, 1) if is_one_row else (classes, width)
-    work = np.empty((count + width + UNROLL) * width, scores.dtype)
+    work = np.empty((count + width + simd.WIDE) * width, scores.dtype)
     for row in range(start, stop, together):
         rows = min(together, stop - row)
         parameter, scale = simd.load_part(settings, (0, row), rows, 1), simd.load_part(settings, (1, row), rows, 1)
@@ -153,8 +157,13 @@ def solve_rows(
                 continue
             shift, factor = _spread(peak, lane), _spread(scale, lane)
             found = _spread(first, lane), _spread(second, lane), _spread(parameter, lane)
-            whole = begin + classes - classes % width
-            for at in range(begin, whole, width):
+            whole, wide = begin + classes - classes % width, begin + classes - classes % (simd.WIDE * width)
+            widened = simd.widen(found[0]), simd.widen(found[1]), simd.widen(found[2])
+            for at in range(begin, wide, simd.WIDE * width):
+                _fetch_wide(scores, at + width * classes * (not is_one_row))
+                several = _shifted(simd.load_wide(scores, at), simd.widen(shift), simd.widen(factor))
+                simd.store_wide(out, at, probability(several, *widened))
+            for at in range(wide, whole, width):
                 simd.store(out, at, probability(_shifted(simd.load(scores, at), shift, factor), *found))
             if classes % width:
                 x = _shifted(simd.load_part(scores, whole, classes % width, -np.inf), shift, factor)

@@ -15,8 +15,8 @@ def _normalise(work: Array, count: int, is_one_row: bool, _: Vector) -> tuple[Ve
     mass = simd.splat(work, 0)
     for block in range(0, count, BLOCK):
         part = simd.splat(work, 0)
-        for at in range(block, min(block + BLOCK, count)):
-            part += simd.exp(simd.load(work, at * simd.lanes(work)))
+        for at in range(block, min(block + BLOCK, count), simd.WIDE):
+            part += simd.fold(simd.exp(simd.load_wide(work, at * simd.lanes(work))))
         mass += part
     mass = across(mass, is_one_row)
     return 1 / mass, mass, simd.log(mass)
