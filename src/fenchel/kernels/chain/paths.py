@@ -1,0 +1,63 @@
+"""The polytope of a chain's tag sequences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fenchel.kernels.chain.viterbi import viterbi_rows
+from fenchel.kernels.compiler import kernel
+from fenchel.kernels.polytope import Polytope
+from fenchel.kernels.primitive import Array, Arrays, Result, Shape, refuse
+from fenchel.kernels.threads import over_rows
+
+
+def nanoseconds(unary: Array, per_transition: float) -> float:
+    """Roughly what one example takes."""
+    length, tags = unary.shape[1:]
+    return float(length * (40 + per_transition * tags * tags))
+
+
+@dataclass(frozen=True)
+class ChainPaths(Polytope):
+    """Labels are a tag per position. A vertex counts each transition as often as the path takes it."""
+
+    arity: ClassVar[int] = 2
+
+    def labels(self, shapes: Sequence[Shape]) -> Result:
+        return Result(shapes[0][:1], "index")
+
+    def check_labels(self, labels: Array, shapes: Sequence[Shape], context: Arrays, exempt: Array) -> None:
+        tags = shapes[0][1]
+        refuse(
+            ((labels < 0) | (labels >= tags)) & context[0] & ~exempt[:, None],
+            lambda example, position: (
+                f"target tags must lie between 0 and {tags - 1}, "
+                f"got {labels[example, position]} at position {position} of example {example}"
+            ),
+        )
+
+    def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
+        unary, transition = scores
+        tags, values = np.empty(unary.shape[:2], np.int64), np.empty(len(unary))
+        over_rows(viterbi_rows, len(unary), nanoseconds(unary, 0.1), unary, transition, context[0], tags, values)
+        return tags, values
+
+    def parts(self, labels: Array, shapes: Sequence[Shape], context: Arrays) -> Arrays:
+        unary, transition = np.full((2, *labels.shape), -1, np.int64)
+        _path_parts(labels, context[0], shapes[0][1], shapes[1][0] > 1, unary, transition)
+        return unary, transition
+
+
+@kernel
+def _path_parts(labels: Array, mask: Array, tags: int, per_position: bool, unary: Array, transition: Array) -> None:
+    for example in range(labels.shape[0]):
+        previous = -1
+        for position in range(labels.shape[1]):
+            tag = labels[example, position]
+            if mask[example, position] and tag >= 0:
+                unary[example, position] = position * tags + tag
+                if previous >= 0:
+                    transition[example, position] = (per_position * (position - 1) * tags + previous) * tags + tag
+                previous = tag

@@ -1,0 +1,68 @@
+"""The forward recursion v_t(j) = u_t(j) + smax over i of v_{t-1}(i) + A(i, j), for any max operator.
+
+Each smax is the plain maximum, its *peak*, plus what the operator's `smooth` adds to it. One more
+step, through a matrix of zeros, joins the last tags in a single node.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fenchel.kernels import simd
+from fenchel.kernels.chain.rows import centre, fill_row, load_matrix, load_unary, max_plus, padded_rows, product
+from fenchel.kernels.compiler import inline, subroutine
+from fenchel.kernels.primitive import Array
+
+
+class Tables(NamedTuple):
+    """Scratch for one example at a time. All but `matrix` and `exit` have a row per step."""
+
+    positions: Array
+    # Centred at every step, so that long chains round no worse than short ones.
+    values: Array
+    peaks: Array
+    matrix: Array
+    exit: Array
+
+
+@subroutine
+def new_tables(length: int, tags: int) -> Tables:
+    return Tables(
+        np.empty(length, np.int64),
+        padded_rows(length + 1, tags, 0.0),
+        padded_rows(length + 1, tags, 0.0),
+        padded_rows(tags, tags, -np.inf),
+        padded_rows(tags, 1, 0.0),
+    )
+
+
+@subroutine
+def _add_peaks(values: Array, step: int, matrix: Array, peaks: Array) -> None:
+    fill_row(peaks, step, -np.inf)
+    product(values, ((step - 1) * values.shape[1], 1, len(matrix)), matrix, 0, peaks, step, max_plus)
+    for tag in range(0, values.shape[1], simd.lanes(values)):
+        simd.store(values, (step, tag), simd.load(values, (step, tag)) + simd.load(peaks, (step, tag)))
+
+
+@inline
+def forward(unary: Array, transition: Array, mask: Array, tables: Tables, smooth: Any, *more: Any) -> tuple[int, float]:
+    """Fill the tables for one example, and return its number of steps and its value.
+
+    `smooth(values, step, matrix, peaks, more)` adds the operator's excess over the peaks to a step's values.
+    """
+    positions, values, peaks, matrix, exit_matrix = tables
+    steps, value = load_unary(unary, mask, positions, values)
+    if steps == 0 or np.isnan(value):
+        return steps, value
+    for step in range(1, steps):
+        if (step == 1 or len(transition) > 1) and not load_matrix(transition, positions[step], matrix):
+            return steps, np.nan
+        _add_peaks(values, step, matrix, peaks)
+        smooth(values, step, matrix, peaks, more)
+        value += centre(values, step)
+    if value > -np.inf:
+        fill_row(values, steps, 0.0)
+        _add_peaks(values, steps, exit_matrix, peaks)
+        smooth(values, steps, exit_matrix, peaks, more)
+        value += values[steps, 0]
+    return steps, value

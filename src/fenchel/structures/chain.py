@@ -1,0 +1,223 @@
+"""A tag for each position of a sequence: the linear chain."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fenchel import arguments
+from fenchel.backends.batch import Batch, per_row
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.select import as_floats, match
+from fenchel.kernels.chain.paths import ChainPaths
+from fenchel.kernels.chain.primitives import BestChains, ChainGibbs, ChainGini, SampleChains
+from fenchel.kernels.polytope import Polytope
+from fenchel.kernels.primitive import Primitive, Routine, Shape
+from fenchel.structures.base import Structure
+from fenchel.structures.domain import guard_range, guard_sums
+
+
+class _SingleMatrixBatch(Batch):
+    """A batch whose caller gave one `[K, K]` transition, and so gets counts without a step axis."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Structure):
+    """Sequences of tags y, scored by Σ unary[t, y_t] + Σ transition[y_{t-1}, y_t].
+
+    Scores are a pair. The unary part is `[..., T, K]`. The transition, indexed `[from, to]`, is
+    `[K, K]` or `[..., T-1, K, K]`, where any axis but the last two may be 1. A prediction is the pair
+    of tag marginals and expected transition counts, `[..., K, K]` or with the input's step axis.
+    `decode` gives the tags `[..., T]`.
+
+    Args:
+        lengths: How many leading positions of each sequence count.
+        mask: Booleans or integers `[..., T]`, zero at the positions to skip, which may lie anywhere.
+            The step into position t uses transition t-1. With `lengths`, a position must pass both.
+
+    Examples:
+        >>> unary, transition = [[1.0, 0.0], [0.0, 0.5], [0.0, 9.0]], [[1.0, 0.0], [0.0, 1.0]]
+        >>> fy.Chain(lengths=2).decode((unary, transition))
+        array([ 0,  0, -1])
+
+    References:
+        Lafferty, McCallum and Pereira, Conditional Random Fields, 2001.
+    """
+
+    lengths: Any = None
+    mask: Any = field(default=None, kw_only=True)
+
+    @property
+    def _polytope(self) -> Polytope:
+        return ChainPaths()
+
+    def _gibbs(self, strength: float) -> Primitive:
+        return ChainGibbs(strength)
+
+    def _sampler(self, strength: float, count: int) -> Routine:
+        return SampleChains(strength, count)
+
+    def _gini_program(self, strength: float) -> Primitive:
+        return ChainGini(strength)
+
+    def kbest(self, scores: Any, k: int) -> tuple[Tensor, Tensor]:
+        """The `k` best paths `[..., k, T]` and their differentiable scores `[..., k]`, best first.
+
+        Where fewer than `k` paths exist, the rest have tags -1 and score `-inf`.
+
+        Examples:
+            >>> fy.Chain().kbest(([[1.0, 0.0], [0.0, 3.0]], np.zeros((2, 2))), 2)
+            (array([[0, 1],
+                   [1, 1]]), array([4., 3.]))
+        """
+        routine = BestChains(arguments.integer("k", k, least=0))
+        batch = self._batch(scores)
+        tags, values = batch.run(routine)
+        # The routine has no derivatives, so its values borrow those of the same sums as tensor operations.
+        with batch.backend.quiet():
+            sums = _path_scores(batch, tags)
+            zeros = batch.xp.where(batch.xp.isfinite(values), sums - batch.backend.stop_gradient(sums), 0)
+        return batch.unflatten(tags), batch.unflatten(values + zeros)
+
+    def _batch(self, scores: Any, name: str = "scores") -> Batch:
+        unary, transition = _pair(name, scores)
+        backend, (unary, transition), dtype = as_floats({f"{name}[0]": unary, f"{name}[1]": transition})
+        if unary.ndim < 2 or unary.shape[-1] == 0:
+            raise ValueError(f"{name}[0], the unary part, must be [..., T, K] with K > 0, got {tuple(unary.shape)}")
+        shape, tags = tuple(unary.shape[:-2]), unary.shape[-1]
+        # In a point the counts have the whole batch shape even without a step axis.
+        is_counts = name == "point" and tuple(transition.shape) == (*shape, tags, tags)
+        transition = transition[..., None, :, :] if is_counts else transition
+        steps = _step_count(name, tuple(unary.shape), tuple(transition.shape))
+        flat = Batch.of((unary, backend.xp.broadcast_to(transition, (*shape, steps, tags, tags))), shape, dtype)
+        flat = self._masked(flat)
+        return _SingleMatrixBatch(flat.scores, flat.context, shape, dtype) if transition.ndim == 2 else flat
+
+    def _masked(self, batch: Batch) -> Batch:
+        """The batch with its context: one boolean mask `[rows, T]`."""
+        (unary, transition), xp = batch.scores, batch.xp
+        length = unary.shape[1]
+        if self.mask is None:
+            mask = xp.ones(tuple(unary.shape[:2]), dtype=xp.bool, device=batch.backend.device(unary))
+        else:
+            mask = as_mask(batch, self.mask)
+        if self.lengths is None:
+            return batch.with_context(mask)
+        lengths = batch.lengths("lengths", self.lengths, length)
+        bad = (lengths < 0) | (lengths > length)
+        message = "lengths must lie between 0 and the padded length, got {found} for example {example}"
+        unary = unary * per_row(batch.guard(bad, lengths, message), unary)
+        # A bad example keeps its positions, so that the guard's NaN is read.
+        mask = (mask & (batch.arange(length) < lengths[:, None])) | bad[:, None]
+        return batch.with_scores(unary, transition).with_context(mask)
+
+    def _output(self, batch: Batch, parts: Tensors) -> Any:
+        counts = parts[1][:, 0] if isinstance(batch, _SingleMatrixBatch) else parts[1]
+        return batch.unflatten(parts[0], batch.dtype), batch.unflatten(counts, batch.dtype)
+
+    def _flat_parts(self, batch: Batch, name: str, point: Any) -> Tensors:
+        unary, counts = _pair(name, point)
+        counts = match(f"{name}[1]", counts, batch.scores[0])
+        marginals = batch.rows(f"{name}[0]", unary, batch.shapes[0], broadcast=False)
+        if batch.shapes[1][0] == 1 and counts.ndim != len(batch.shape) + 3:
+            return marginals, batch.rows(f"{name}[1]", counts, batch.shapes[1][1:], broadcast=False)[:, None]
+        return marginals, batch.rows(f"{name}[1]", counts, batch.shapes[1], broadcast=False)
+
+    def _flat_scores(self, batch: Batch, name: str, scores: Any) -> Tensors:
+        unary, transition = _pair(name, scores)
+        transition = match(f"{name}[1]", transition, batch.scores[0])
+        _step_count(name, (*batch.shape, *batch.shapes[0]), tuple(transition.shape))
+        return (
+            batch.rows(f"{name}[0]", unary, batch.shapes[0], broadcast=False),
+            batch.rows(f"{name}[1]", transition, batch.shapes[1]),
+        )
+
+    def _is_decoded(self, batch: Batch, target: Any) -> bool:
+        # Tags may come as a tuple too, but then their entries have fewer axes than a unary part.
+        if isinstance(target, tuple | list) and len(target) == 2:
+            return bool(match("target", target[0], batch.scores[0]).ndim < len(batch.shape) + 2)
+        return True
+
+    def _live(self, batch: Batch) -> Tensors:
+        mask = batch.context[0]
+        entered = _entered(batch)[:, 1:]
+        if batch.shapes[1][0] == 1:
+            entered = batch.any(entered)[:, None]
+        return mask[:, :, None], entered[:, :, None, None]
+
+    def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
+        (marginals, counts), xp, mask = point, batch.xp, batch.context[0]
+        sums = xp.where(mask, xp.sum(marginals, axis=2), 1)
+        guard = guard_range(batch, f"{name}[0]", marginals, 0, 1, tolerance)
+        guard = guard * guard_sums(batch, f"{name}[0] must sum to 1 at each position", sums, 1, tolerance)
+        guard = guard * guard_range(batch, f"{name}[1]", counts, 0, float("inf"), tolerance)
+        entered = _entered(batch)[:, 1:, None]
+        before = xp.take_along_axis(marginals, _previous(batch)[:, 1:, None], axis=1)
+        for axis, wanted in [(3, xp.where(entered, before, 0)), (2, xp.where(entered, marginals[:, 1:], 0))]:
+            wanted = xp.sum(wanted, axis=1, keepdims=True) if counts.shape[1] == 1 else wanted
+            what = f"the rows and columns of {name}[1] must add up to the marginals before and after each step"
+            slack = tolerance * xp.clip(wanted, 1, None)
+            guard = guard * guard_sums(batch, what, xp.sum(counts, axis=axis), wanted, slack)
+        return guard
+
+
+def as_mask(batch: Batch, mask: Any) -> Tensor:
+    """A user's mask as booleans `[rows, T]`."""
+    mask = batch.rows("mask", mask, batch.shapes[0][:1])
+    kind = batch.backend.kind(mask)
+    if kind == "f" and 0 not in tuple(mask.shape):
+        raise TypeError(f"mask must hold booleans or integers, got dtype {mask.dtype}")
+    return mask if kind == "b" else mask != 0
+
+
+def _pair(name: str, scores: Any) -> tuple[Any, Any]:
+    if not isinstance(scores, tuple | list) or len(scores) != 2:
+        found = type(scores).__name__ + (f" of length {len(scores)}" if isinstance(scores, tuple | list) else "")
+        raise TypeError(f"{name} of a chain must be a pair (unary, transition), got {found}")
+    return scores[0], scores[1]
+
+
+def _step_count(name: str, unary: Shape, transition: Shape) -> int:
+    """The size of the step axis of a transition of this shape, if that goes with the unary part's."""
+    *batch, length, tags = unary
+    full = (*batch, max(length - 1, 0), tags, tags)
+    if transition == (tags, tags):
+        return 1
+    misfits = [size for size, wanted in zip(transition[:-2], full, strict=False) if size not in (1, wanted)]
+    if len(transition) != len(full) or transition[-2:] != (tags, tags) or misfits:
+        raise ValueError(
+            f"{name}[1], the transition, must have shape {(tags, tags)} or {full}, "
+            f"where any axis but the last two may be 1; got {transition}"
+        )
+    return transition[-3]
+
+
+def _kept_before(batch: Batch) -> Tensor:
+    kept = batch.as_indices(batch.context[0])
+    return batch.xp.cumulative_sum(kept, axis=1) - kept
+
+
+def _entered(batch: Batch) -> Tensor:
+    """Whether a transition leads into each position, `[rows, T]`."""
+    return batch.context[0] & (_kept_before(batch) > 0)
+
+
+def _previous(batch: Batch) -> Tensor:
+    """The last kept position before each one, `[rows, T]`; any position where there is none."""
+    xp = batch.xp
+    kept_first = xp.argsort(batch.as_indices(~batch.context[0]), axis=1, stable=True)
+    return xp.take_along_axis(kept_first, xp.clip(_kept_before(batch) - 1, 0, None), axis=1)
+
+
+def _path_scores(batch: Batch, paths: Tensor) -> Tensor:
+    """The scores `[rows, k]` of `paths` `[rows, k, T]`, in which -1 stands for no tag."""
+    (unary, transition), xp = batch.scores, batch.xp
+    (rows, steps, tags, _), (_, count, length) = transition.shape, paths.shape
+    is_tagged, targets = paths >= 0, xp.clip(paths, 0, None)
+    picked = xp.take_along_axis(unary[:, None], targets[..., None], axis=3)[..., 0]
+    sums = xp.sum(xp.where(is_tagged, picked, 0), axis=2)
+    if length < 2:
+        return sums
+    sources = xp.take_along_axis(targets, _previous(batch)[:, None, 1:], axis=2)
+    cells = ((batch.arange(length - 1) if steps > 1 else 0) * tags + sources) * tags + targets[:, :, 1:]
+    flat = transition.reshape((rows, steps * tags * tags))
+    picked = xp.take_along_axis(flat, cells.reshape((rows, count * (length - 1))), axis=1).reshape(cells.shape)
+    return sums + xp.sum(xp.where((is_tagged & _entered(batch)[:, None])[:, :, 1:], picked, 0), axis=2)
