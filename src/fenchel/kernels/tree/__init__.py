@@ -1,0 +1,1 @@
+"""Dependency trees: the best one, and the Gibbs distribution over them."""

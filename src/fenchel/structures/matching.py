@@ -1,0 +1,65 @@
+"""Assignments of rows to columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.kernels.matching.polytope import Assignments
+from fenchel.kernels.polytope import Polytope
+from fenchel.structures.base import Structure
+from fenchel.structures.domain import guard_range, guard_sums
+
+
+@dataclass(frozen=True, eq=False)
+class Matching(Structure):
+    """One-to-one assignments in which every item of the smaller side is matched.
+
+    Scores are `[..., n, m]`. `decode` gives the column of each row `[..., n]`, or -1 if it has none.
+
+    Args:
+        row_lengths: The number of rows in each example; all `n` by default.
+        column_lengths: The number of columns in each example; all `m` by default.
+
+    Examples:
+        >>> fy.Matching().decode([[3.0, 2.0], [0.0, 1.0], [3.0, 0.0]])
+        array([ 1, -1,  0])
+
+    References:
+        Jonker and Volgenant, A Shortest Augmenting Path Algorithm for Dense and Sparse Linear
+        Assignment Problems, 1987.
+    """
+
+    row_lengths: Any = None
+    column_lengths: Any = None
+
+    @property
+    def _polytope(self) -> Polytope:
+        return Assignments()
+
+    def _batch(self, scores: Any, name: str = "scores") -> Batch:
+        batch = self._last_axes(scores, name, ("n", "m"))
+        rows, columns = batch.shapes[0]
+        return batch.with_context(
+            batch.lengths("row_lengths", self.row_lengths, rows),
+            batch.lengths("column_lengths", self.column_lengths, columns),
+        )
+
+    def _live(self, batch: Batch) -> Tensors:
+        rows, columns = _live_items(batch, 0), _live_items(batch, 1)
+        return (rows[:, :, None] & columns[:, None, :],)
+
+    def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
+        xp = batch.xp
+        guard = guard_range(batch, name, point[0], 0, 1, tolerance)
+        for side, item in enumerate(("row", "column")):
+            sums = xp.sum(point[0], axis=2 - side)
+            must_fill = _live_items(batch, side) & (batch.context[side] <= batch.context[1 - side])[:, None]
+            rule = f"{name} must sum to 1 over each {item} (or to less, if {item}s are the larger side)"
+            guard = guard * guard_sums(batch, rule, xp.where(must_fill | (sums > 1), sums, 1), 1, tolerance)
+        return guard
+
+
+def _live_items(batch: Batch, side: int) -> Tensor:
+    """Which rows (side 0) or columns (side 1) are not padding."""
+    return batch.arange(batch.shapes[0][side]) < batch.context[side][:, None]

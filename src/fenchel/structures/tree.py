@@ -1,0 +1,80 @@
+"""Non-projective dependency trees."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.kernels.polytope import BestVertex, Polytope
+from fenchel.kernels.primitive import Primitive
+from fenchel.kernels.tree.gibbs import MatrixTree
+from fenchel.kernels.tree.polytope import Arborescences
+from fenchel.structures.base import Structure
+from fenchel.structures.domain import guard_range, guard_sums
+
+
+@dataclass(frozen=True, eq=False)
+class Tree(Structure):
+    """Non-projective dependency trees: each word has one head, and following heads leads to the root.
+
+    Scores are `[..., n, n + 1]`: a row is a word, a column its head, and column 0 the root. The score
+    of a word heading itself is never read. `decode` gives the heads `[..., n]`, as CoNLL-U's HEAD.
+
+    Args:
+        lengths: The number of words in each example; all `n` by default.
+        single_root: Whether the root heads exactly one word, or any number.
+
+    Examples:
+        >>> scores = [[2.0, 0.0, 1.0], [3.0, 0.0, 0.0]]
+        >>> fy.Tree().decode(scores), fy.Tree(single_root=False).decode(scores)
+        (array([2, 0]), array([0, 0]))
+
+    References:
+        McDonald, Pereira, Ribarov and Hajič, Non-projective Dependency Parsing using Spanning Tree
+        Algorithms, 2005. Koo, Globerson, Carreras and Collins, Structured Prediction Models via the
+        Matrix-Tree Theorem, 2007.
+    """
+
+    lengths: Any = None
+    single_root: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.single_root, bool):
+            raise TypeError(f"single_root must be True or False, got {self.single_root!r}")
+
+    @property
+    def _polytope(self) -> Polytope:
+        return Arborescences(self.single_root)
+
+    def _gibbs(self, strength: float) -> Primitive:
+        return MatrixTree(self.single_root, strength)
+
+    def _batch(self, scores: Any, name: str = "scores") -> Batch:
+        batch = self._last_axes(scores, name, ("n", "n + 1"))
+        words, heads = batch.shapes[0]
+        if heads != words + 1:
+            hint = "; if row 0 stands for the root, pass scores[..., 1:, :]" if heads == words else ""
+            raise ValueError(f"{name} must have shape [..., n, n + 1], got {(*batch.shape, words, heads)}{hint}")
+        return batch.with_context(batch.lengths("lengths", self.lengths, words))
+
+    def _live(self, batch: Batch) -> Tensors:
+        heads, lengths = batch.arange(batch.shapes[0][1]), batch.context[0][:, None, None]
+        words = heads[1:, None]
+        return ((words <= lengths) & (heads <= lengths) & (heads != words),)
+
+    def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
+        xp, arcs, lengths = batch.xp, point[0], batch.context[0]
+        # Sums alone would let a cycle through. This also refuses bad lengths, before they mislead.
+        reach = batch.with_scores(xp.where(arcs <= 0, -xp.inf, xp.zeros_like(arcs)))
+        has_no_tree = reach.conjugate(BestVertex(Arborescences(False))) < 0
+        guard = guard_range(batch, name, arcs, 0, 1, tolerance)
+        per_word = xp.where(batch.arange(arcs.shape[1]) < lengths[:, None], xp.sum(arcs, axis=2), 1)
+        guard = guard * guard_sums(batch, f"{name} must sum to 1 over each word's heads", per_word, 1, tolerance)
+        roots = xp.where(lengths > 0, xp.sum(arcs[:, :, 0], axis=1), 1)
+        if not self.single_root:
+            roots = xp.where(roots > 1, 1, roots)
+        rule = f"{name} must sum to {'1' if self.single_root else 'at least 1'} over the root's column"
+        guard = guard * guard_sums(batch, rule, roots, 1, tolerance)
+        return guard * batch.guard(
+            has_no_tree, roots, f"{name} must be a mix of trees, but example {{example}} has a cycle"
+        )

@@ -1,0 +1,27 @@
+"""Every tree and every matching of a small size, by brute force."""
+
+import functools
+import itertools
+
+import numpy as np
+
+
+def is_tree(heads, single_root):
+    ancestors = np.array([0, *heads])
+    for _ in range(len(heads).bit_length()):
+        ancestors = ancestors[ancestors]
+    return not ancestors.any() and (not single_root or list(heads).count(0) <= 1)
+
+
+@functools.cache
+def all_trees(words, single_root):
+    """Heads `[trees, words]`."""
+    candidates = itertools.product(range(words + 1), repeat=words)
+    return np.array([heads for heads in candidates if is_tree(heads, single_root)], int)
+
+
+@functools.cache
+def all_matchings(rows, columns):
+    """The column of each row or -1, `[matchings, rows]`."""
+    choices = [*range(columns), *[-1] * (rows - columns)]
+    return np.array(sorted(set(itertools.permutations(choices, rows))), int)
