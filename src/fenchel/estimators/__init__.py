@@ -1,0 +1,5 @@
+"""Estimators for scikit-learn. Importing them does not load torch."""
+
+from fenchel.estimators.linear.classifier import FYClassifier
+
+__all__ = ["FYClassifier"]

@@ -1,0 +1,109 @@
+"""The change of variables in which the primal solvers work. It alters their speed, never the optimum.
+
+The Hessian in W is roughly `curvature · XᵀX + l2`. In variables that make this the identity, and
+that part the intercept from the features' means, the scale of the features no longer matters, to
+the number of steps or to the meaning of the tolerance. X itself is left as it is.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fenchel.estimators.linear.problem import Problem
+from fenchel.kernels.primitive import Array
+
+# Up to this many features per output, XᵀX costs no more than a few gradients.
+_WHITENED_FEATURES_PER_OUTPUT = 32
+_WHITENED_FEATURES = (256, 2048)
+_BLOCK_ENTRIES = 2**18
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """W = basis · point[:-1], and b = point[-1] - mean · W. `basis` is square, or a diagonal as a column."""
+
+    basis: Array
+    mean: Array
+    fit_intercept: bool
+
+    def model(self, point: Array) -> tuple[Array, Array]:
+        coef = self.basis * point[:-1] if self.basis.shape[1] == 1 else self.basis @ point[:-1]
+        return coef, point[-1] - self.mean @ coef
+
+    def gradient(self, coef_gradient: Array, intercept_gradient: Array) -> Array:
+        """The gradient in the point, from those in W and b."""
+        gradient = np.empty((len(coef_gradient) + 1, len(intercept_gradient)))
+        rows = np.multiply.outer(self.mean, -intercept_gradient, out=gradient[:-1])
+        rows += coef_gradient
+        if self.basis.shape[1] == 1:
+            rows *= self.basis
+        else:
+            rows[:] = self.basis.T @ rows
+        gradient[-1] = intercept_gradient * self.fit_intercept
+        return gradient
+
+
+def curvature(problem: Problem) -> float:
+    """A typical second derivative of the loss in one score."""
+    return 0.25 / (problem.targets.options * problem.entropy.strength)
+
+
+def feature_means(problem: Problem) -> Array:
+    """What may be subtracted from the features at no cost: their weighted means, given an intercept."""
+    if not problem.fit_intercept:
+        return np.zeros(problem.features.shape[1])
+    shares = (problem.row_weights / problem.total_weight).astype(problem.features.dtype)
+    return np.asarray(shares @ problem.features, np.float64)
+
+
+def rescaled(problem: Problem) -> Coordinates:
+    """Coordinates that scale each feature alone, so that an L1 penalty stays separable."""
+    features, mean = problem.features, feature_means(problem)
+    if sparse.issparse(features):
+        squares = type(features)(
+            (np.square(features.data, dtype=float), features.indices, features.indptr), features.shape
+        )
+        variance = np.maximum(problem.row_weights @ squares / problem.total_weight - mean**2, 0)
+    else:
+        variance = sum(np.einsum("ij,ij->j", block, block) for block in _centred_blocks(problem, mean))
+    return Coordinates((variance + _ridge(problem, variance, mean))[:, None] ** -0.5, mean, problem.fit_intercept)
+
+
+def whitened(problem: Problem) -> Coordinates:
+    """Coordinates that also undo the correlations between features, unless there are too many."""
+    features = problem.features
+    if features.shape[1] > np.clip(_WHITENED_FEATURES_PER_OUTPUT * problem.targets.outputs, *_WHITENED_FEATURES):
+        return rescaled(problem)
+    mean = feature_means(problem)
+    if sparse.issparse(features):
+        weighted = sparse.diags_array(problem.row_weights / problem.total_weight) @ features
+        covariance = (features.T @ weighted).toarray() - np.outer(mean, mean)
+    else:
+        covariance = sum(block.T @ block for block in _centred_blocks(problem, mean))
+    covariance += np.diag(_ridge(problem, np.abs(covariance.diagonal()), mean))
+    try:
+        factor = linalg.cholesky(covariance)
+    except linalg.LinAlgError:  # Rounding has swamped the variance of a nearly constant feature.
+        return rescaled(problem)
+    return Coordinates(linalg.solve_triangular(factor, np.eye(len(mean))), mean, problem.fit_intercept)
+
+
+def _ridge(problem: Problem, variance: Array, mean: Array) -> Array:
+    """The penalty's share of the diagonal, with a floor that keeps rounding errors from being magnified."""
+    rounding = np.finfo(problem.features.dtype).eps
+    ridge = problem.l2 / (curvature(problem) * problem.total_weight) + rounding**0.5 * variance + rounding * mean**2
+    if not np.isfinite(ridge).all():
+        raise ValueError("X must have features whose squares are finite numbers; scale it down")
+    return np.where(ridge > 0, ridge, 1)
+
+
+def _centred_blocks(problem: Problem, mean: Array) -> Iterator[Array]:
+    """Blocks of rows B, such that Σ BᵀB is the weighted covariance."""
+    roots = np.sqrt(problem.row_weights / problem.total_weight)[:, None]
+    rows = max(_BLOCK_ENTRIES // len(mean), 64)
+    for start in range(0, len(roots), rows):
+        block = problem.features[start : start + rows] - mean
+        block *= roots[start : start + rows]
+        yield block
