@@ -1,0 +1,132 @@
+"""The rules for arrays, precision, infinities and padding, for every regularizer on every structure."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from tests.contract.problem import BATCH, assert_close, joined, only, parts, tensors
+
+pytestmark = pytest.mark.usefixtures("path")
+
+
+def rows(results, index):
+    return [each[index] for each in results]
+
+
+def test_numpy_gives_what_torch_gives_and_is_left_alone(problem):
+    scores = [np.asfortranarray(each) for each in problem.scores()]
+    for each in scores:
+        each.flags.writeable = False
+    results = [problem.conjugate(*scores), problem.loss(*scores), *problem.predict(*scores)]
+    assert all(isinstance(each, np.ndarray) and each.dtype == np.float64 for each in results)
+    assert_close(results, problem.results(tensors(scores))[: len(results)])
+    assert_close(scores, problem.scores(), 0)
+    assert_close(problem.predict(*[each.tolist() for each in scores]), results[2:], 0)
+
+
+def test_float32_is_close_to_float64(problem):
+    results = problem.results(tensors(problem.scores(), torch.float32))
+    assert all(each.dtype == torch.float32 for each in results)
+    assert_close(results, problem.results(tensors(problem.scores())), 2e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision_is_computed_in_float32(problem, dtype):
+    scores = tensors(problem.scores(), dtype)
+    conjugate, loss, *rest = problem.results(scores)
+    expected = problem.results([each.float() for each in scores])
+    assert conjugate.dtype == loss.dtype == torch.float32
+    assert all(each.dtype == dtype for each in rest)
+    assert_close([conjugate, loss], expected[:2], 0)
+    assert_close(rest[: len(scores)], [each.to(dtype) for each in expected[2 : 2 + len(scores)]], 0)
+
+
+def test_integer_scores_become_the_default_float(problem):
+    scores = tensors([np.round(5 * each) for each in problem.scores()], torch.int64)
+    conjugate = problem.conjugate(*scores)
+    assert conjugate.dtype == torch.float32
+    assert_close(conjugate, problem.conjugate(*[each.float() for each in scores]), 0)
+
+
+@pytest.mark.parametrize("leading", [(2,), (0,), (1, 2)], ids=str)
+def test_any_leading_axes(problem, leading):
+    scores, target = tensors(problem.scores()), torch.as_tensor(problem.target())
+    stacked = [each.expand(*leading, *each.shape) for each in scores]
+    results = [problem.loss(*stacked, target=target.expand(*leading, *target.shape)), *problem.predict(*stacked)]
+    expected = [each.expand(*leading, *each.shape) for each in [problem.loss(*scores), *problem.predict(*scores)]]
+    assert [each.shape for each in results] == [each.shape for each in expected]
+    if not problem.family.stochastic:
+        assert_close(results, expected)
+
+
+@only(lambda problem: problem.space.padding is not None)
+def test_padding_is_never_read(problem):
+    spoiled = [np.where(mask, np.nan, each) for mask, each in zip(problem.padding, problem.scores(), strict=True)]
+    target = problem.target()
+    results = problem.results(tensors(spoiled), target if target.dtype == bool else np.where(target < 0, -100, target))
+    assert_close(results, problem.results(tensors(problem.scores())), 0)
+    for result, mask in zip(results[2:], 3 * list(problem.padding), strict=True):
+        assert (result[torch.as_tensor(np.broadcast_to(mask, result.shape).copy())] == 0).all()
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_nan_spoils_only_its_example(problem, poison):
+    scores = problem.scores()
+    scores[0][1].flat[np.flatnonzero(problem.vertex()[0][1])[-1]] = poison
+    results = problem.results(tensors(scores))
+    assert_close(rows(results, [0, 2]), rows(problem.results(tensors(problem.scores())), [0, 2]), 0)
+    for result, mask in zip(rows(results, 1), [False, False, *3 * rows(problem.padding, 1)], strict=True):
+        assert (result.isnan().numpy() | mask).all()
+
+
+@only(lambda problem: not problem.is_on_box)
+def test_nothing_allowed(problem):
+    scores = problem.scores()
+    scores[0][1] = -np.inf
+    results = problem.results(tensors(scores))
+    assert_close(rows(results, 1), [-np.inf, np.inf, *[0] * (len(results) - 2)], 0)
+    assert_close(rows(results, [0, 2]), rows(problem.results(tensors(problem.scores())), [0, 2]), 0)
+
+
+@pytest.mark.parametrize("as_point", [False, True])
+def test_forbidden_target(problem, as_point):
+    scores, vertex = problem.scores(), problem.vertex()
+    forbidden = np.flatnonzero(vertex[0][0])[len(np.flatnonzero(vertex[0][0])) // 2]
+    scores[0][0].flat[forbidden] = -np.inf
+    _, loss, *rest = rows(problem.results(tensors(scores), joined(vertex) if as_point else None), 0)
+    count = len(scores)
+    assert loss == np.inf
+    assert all(each.isfinite().all() for each in rest)
+    assert rest[0].flatten()[forbidden] == rest[2 * count].flatten()[forbidden] == 0
+    assert_close(rest[count : 2 * count], [0] * count, 0)
+
+
+@only(lambda problem: not problem.is_on_box)
+def test_one_allowed_output_has_no_loss(problem):
+    scores, vertex = problem.scores(), problem.vertex()
+    scores[0][vertex[0] == 0] = -np.inf
+    _, loss, *rest = problem.results(tensors(scores))
+    assert_close([loss, *rest], [0, *vertex, *[0] * (2 * len(scores))])
+
+
+def test_bad_targets_are_refused(problem):
+    scores, target = problem.scores(), problem.target()
+    with pytest.raises(ValueError, match="target"):
+        problem.loss(*scores, target=target[: BATCH - 1])
+    if target.dtype.kind == "i":
+        with pytest.raises(ValueError, match="target"):
+            problem.loss(*scores, target=np.where(target >= 0, 10**9, target))
+    with pytest.raises(ValueError, match="cost"):
+        problem.loss(*scores, cost=-1.0)
+
+
+@only(lambda problem: problem.is_traceable)
+def test_objects_are_immutable_picklable_and_readable(problem):
+    regularizer = problem.build()
+    copy = pickle.loads(pickle.dumps(regularizer))
+    assert_close(parts(copy.predict(joined(problem.scores()))), problem.predict(*problem.scores()), 0)
+    assert repr(regularizer).startswith(type(regularizer).__name__ + "(")
+    with pytest.raises(AttributeError):
+        setattr(regularizer, next(iter(vars(regularizer))), None)
