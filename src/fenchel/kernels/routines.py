@@ -13,6 +13,11 @@ from fenchel.kernels.threads import thread_limit
 _BLANK = {"real": np.nan, "index": -1, "bool": False, "int32": 0}
 
 
+def _rounded(results: Arrays, like: Array) -> Arrays:
+    """A primitive may answer in float64, so that a loss can subtract its target before rounding."""
+    return tuple([array.astype(like.dtype, copy=False) for array in results])
+
+
 @dataclass(frozen=True)
 class Solve(Routine):
     """From `arity` score arrays and the context to the value, then the gradient and the state."""
@@ -29,8 +34,8 @@ class Solve(Routine):
 
     def run(self, *arrays: Array) -> Arrays:
         solution = self.primitive.solve(arrays[: self.arity], arrays[self.arity :], self.want_gradient)
-        value = solution.value.astype(arrays[0].dtype, copy=False)
-        return (value, *solution.gradient, *solution.state) if self.want_gradient else (value,)
+        results = _rounded((solution.value, *solution.gradient), arrays[0])
+        return (*results, *solution.state) if self.want_gradient else results[:1]
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class HessianProduct(Routine):
         return scores, context, gradient, tuple(rest), tangents
 
     def run(self, *arrays: Array) -> Arrays:
-        return self.primitive.hvp(*self.split(arrays))
+        return _rounded(self.primitive.hvp(*self.split(arrays)), arrays[0])
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 from fenchel import arguments
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor
 from fenchel.kernels.primitive import Primitive
 from fenchel.kernels.simplex.classes import ClassLoss, SimplexConjugate
 from fenchel.regularizers.base import Regularizer
@@ -38,3 +40,8 @@ class Entropy(Regularizer):
 
     def _label_primitive(self, structure: Structure) -> Primitive:
         return ClassLoss(self._primitive)
+
+
+def safe_power(batch: Batch, p: Tensor, exponent: float) -> Tensor:
+    """p^exponent, but 0 with a zero derivative where p is 0."""
+    return batch.xp.where(p <= 0, 0, batch.xp.where(p <= 0, 1, p) ** exponent)

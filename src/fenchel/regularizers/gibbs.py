@@ -9,8 +9,8 @@ from fenchel.backends.protocol import Tensor
 from fenchel.backends.select import cast
 from fenchel.kernels.polytope import BestVertex
 from fenchel.kernels.primitive import Primitive
-from fenchel.regularizers.base import finite_inner, not_negative
-from fenchel.regularizers.structured import Structured
+from fenchel.regularizers.base import finite_inner
+from fenchel.regularizers.structured import Structured, narrowed
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Gibbs(Structured):
         with batch.backend.quiet():
             conjugate = self._conjugate(batch)
             entropy = (conjugate - finite_inner(batch, batch.scores, self._predict(batch))[0]) / self.strength
-            return _finish(narrow, batch.xp.where(conjugate == -batch.xp.inf, 0, entropy))
+            return narrowed(narrow, batch.xp.where(conjugate == -batch.xp.inf, 0, entropy))
 
     def kl(self, scores: Any, other: Any) -> Tensor:
         """KL(distribution of `scores` ‖ distribution of `other`), one per example.
@@ -62,7 +62,7 @@ class Gibbs(Structured):
             divergence = (theirs - mine - shift) / self.strength
             is_number = ~(xp.isnan(mine) | xp.isnan(theirs))
             divergence = xp.where(self._escapes(batch, rival) & is_number, xp.inf, divergence)
-            return _finish(narrow, xp.where((mine == -xp.inf) & is_number, 0, divergence))
+            return narrowed(narrow, xp.where((mine == -xp.inf) & is_number, 0, divergence))
 
     def _escapes(self, batch: Batch, rival: Batch) -> Tensor:
         """Whether an allowed output is one that `rival` forbids. Marginals could underflow and miss it."""
@@ -88,17 +88,4 @@ class Gibbs(Structured):
             scores: The structure's scores.
             allowed: Booleans shaped like the scores; for a chain, like the unary part.
         """
-        narrow = self.structure._batch(scores)
-        mask = narrow.rows("allowed", allowed, narrow.shapes[0])
-        if narrow.backend.kind(mask) != "b":
-            raise TypeError(f"allowed must be boolean, got dtype {mask.dtype}")
-        xp = narrow.xp
-        with narrow.backend.quiet():
-            batch = self.structure._centred(narrow.widened())
-            whole = self._conjugate(batch)
-            part = self._conjugate(batch.with_scores(xp.where(mask, batch.scores[0], -xp.inf), *batch.scores[1:]))
-            return _finish(narrow, xp.where((part == -xp.inf) & ~xp.isnan(whole), xp.inf, whole - part))
-
-
-def _finish(batch: Batch, values: Tensor) -> Tensor:
-    return batch.unflatten(not_negative(batch, values), batch.scores[0].dtype)
+        return self._partial_loss(scores, allowed)

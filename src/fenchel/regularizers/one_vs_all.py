@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.kernels.binary import CLOSED_FORM_ALPHAS, BinaryLabels
 from fenchel.regularizers.base import Regularizer
 from fenchel.regularizers.entropy import Entropy
-from fenchel.regularizers.tsallis import Tsallis, is_array
+from fenchel.regularizers.tsallis import Tsallis, TsallisFamily, is_array
 from fenchel.structures.box import Box, poisoned
 
 
@@ -33,13 +34,26 @@ class OneVsAll(Regularizer):
     def _domain(self) -> Box:
         return Box(0.0, 1.0)
 
+    @property
+    def _closed_form(self) -> BinaryLabels | None:
+        """One primitive for all labels. Without it, each label goes to the entropy as a pair."""
+        if isinstance(self.entropy, TsallisFamily) and self.entropy._alpha in CLOSED_FORM_ALPHAS:
+            return BinaryLabels(self.entropy._alpha, float(self.entropy.strength))
+        return None
+
     def _predict(self, batch: Batch) -> Tensors:
+        if self._closed_form is not None:
+            return batch.predict(self._closed_form)
         return (self.entropy._predict(_score_pairs(batch))[0][:, 0].reshape(batch.scores[0].shape),)
 
     def _conjugate(self, batch: Batch) -> Tensor:
+        if self._closed_form is not None:
+            return batch.conjugate(self._closed_form)
         return _total(batch, self.entropy._conjugate(_score_pairs(batch)))
 
     def _gap(self, batch: Batch, point: Tensors) -> Tensor:
+        if self._closed_form is not None:
+            return batch.with_scores(batch.scores[0], point[0]).conjugate(self._closed_form)
         gap = _total(batch, self.entropy._point_loss(_score_pairs(batch), _point_pairs(batch, point), 0.0))
         # One forbidden label stops the gradient of the whole example.
         return batch.xp.where(gap == batch.xp.inf, batch.xp.inf, gap)

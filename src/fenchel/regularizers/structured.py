@@ -1,13 +1,13 @@
 """Regularizers on a structure: their base class, `MAP` and `SmoothedDP`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor, Tensors
 from fenchel.kernels.polytope import BestVertex
 from fenchel.kernels.primitive import Primitive
-from fenchel.regularizers.base import Regularizer
+from fenchel.regularizers.base import Regularizer, not_negative
 from fenchel.regularizers.tsallis import Gini, Shannon
 from fenchel.structures.base import Structure
 
@@ -25,6 +25,24 @@ class Structured(Regularizer):
     @property
     def _domain(self) -> Structure:
         return self.structure
+
+    def _partial_loss(self, scores: Any, allowed: Any) -> Tensor:
+        """The least loss over the face that `allowed` leaves: the drop in the conjugate."""
+        narrow = self.structure._batch(scores)
+        mask = narrow.rows("allowed", allowed, narrow.shapes[0])
+        if narrow.backend.kind(mask) != "b":
+            raise TypeError(f"allowed must be boolean, got dtype {mask.dtype}")
+        xp = narrow.xp
+        with narrow.backend.quiet():
+            batch = self.structure._centred(narrow.widened())
+            whole = self._conjugate(batch)
+            part = self._conjugate(batch.with_scores(xp.where(mask, batch.scores[0], -xp.inf), *batch.scores[1:]))
+            return narrowed(narrow, xp.where((part == -xp.inf) & ~xp.isnan(whole), xp.inf, whole - part))
+
+
+def narrowed(batch: Batch, values: Tensor) -> Tensor:
+    """A difference of conjugates, taken in a wide dtype, as the caller gets it."""
+    return batch.unflatten(not_negative(batch, values), batch.scores[0].dtype)
 
 
 @dataclass(frozen=True)

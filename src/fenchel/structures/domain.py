@@ -73,13 +73,14 @@ class Domain:
 def guard_range(batch: Batch, name: str, values: Tensor, low: float, high: float, tolerance: float) -> Tensor:
     """A `Batch.guard` against `values` `[rows, ...]` outside an interval. NaN passes, to show later."""
     xp = batch.xp
-    bad = (
-        (values < low - tolerance * max(1, abs(low)))
-        | (values > high + tolerance * max(1, abs(high)))
-        | xp.isinf(values)
-    )
+    if 0 in tuple(values.shape):
+        return 1 + batch.total(values)
+    values = values.reshape((values.shape[0], -1))
+    least, most = xp.min(values, axis=1), xp.max(values, axis=1)
+    is_low = (least < low - tolerance * max(1, abs(low))) | (least == -xp.inf)
+    is_high = (most > high + tolerance * max(1, abs(high))) | (most == xp.inf)
     message = f"{name} must be finite and lie in [{low:g}, {high:g}], but example {{example}} holds {{found}}"
-    return batch.guard(batch.any(bad), _first(batch, bad, values), message)
+    return batch.guard(is_low | is_high, xp.where(is_low, least, most), message)
 
 
 def guard_sums(batch: Batch, what: str, sums: Tensor, wanted: Any, tolerance: float) -> Tensor:

@@ -10,9 +10,9 @@ from fenchel.kernels.primitive import Array, Arrays, Solution, refuse
 from fenchel.kernels.simplex import jacobian, newton
 from fenchel.kernels.simplex.alpha import alpha_rows
 from fenchel.kernels.simplex.classes import SimplexConjugate
+from fenchel.kernels.simplex.entropies import power_law_product, power_laws, solve_power_law
 from fenchel.kernels.simplex.rows import solve_all_rows
 from fenchel.kernels.simplex.softmax import softmax_rows
-from fenchel.kernels.simplex.steep import steep_product_rows, steep_rows
 from fenchel.kernels.threads import over_rows
 
 Kernel = Callable[..., None]
@@ -24,7 +24,6 @@ _CLOSED_FORMS: dict[float, tuple[Kernel, Kernel, float]] = {
     1.5: (newton.entmax15_rows, jacobian.entmax15_product_rows, 0.7),
     2.0: (newton.sparsemax_rows, jacobian.sparsemax_product_rows, 0.7),
 }
-_STEEP_NANOSECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Entmax(SimplexConjugate):
     def solve_shifted(self, scores: Arrays, want_gradient: bool) -> tuple[Array, Solution]:
         excess = self.alpha - 1
         if self.alpha > 2:
-            peak, solution = _solve_steep(scores[0], excess, self.strength, want_gradient)
+            peak, solution = _solve_steep(scores[0], self.alpha, self.strength, want_gradient)
         else:
             kernel, _, nanoseconds = _CLOSED_FORMS.get(self.alpha, _GENERAL)
             scale = (excess or 1) / self.strength
@@ -45,9 +44,9 @@ class Entmax(SimplexConjugate):
         return peak, solution._replace(value=solution.value * self.strength)
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
-        _, kernel, nanoseconds = _CLOSED_FORMS.get(self.alpha, _GENERAL)
         if self.alpha > 2:
-            kernel, nanoseconds = steep_product_rows, _STEEP_NANOSECONDS
+            return (power_law_product(gradient[0], tangents[0], _steep_laws(self.alpha, self.strength)),)
+        _, kernel, nanoseconds = _CLOSED_FORMS.get(self.alpha, _GENERAL)
         return (_product(kernel, gradient[0], tangents[0], self.alpha, self.strength, nanoseconds),)
 
 
@@ -69,7 +68,7 @@ class LearnedEntmax(SimplexConjugate):
         excess = np.clip(np.nan_to_num(alphas, nan=1) - 1, 1e-12 if logits.dtype == np.float32 else 1e-30, 1)
         peak, solution = solve_all_rows(_GENERAL[0], logits, excess, excess / self.strength, want_gradient, _GENERAL[2])
         if (steep := alphas > 2).any():
-            _, exact = _solve_steep(logits[steep], alphas[steep].astype(np.float64) - 1, self.strength, want_gradient)
+            _, exact = _solve_steep(logits[steep], alphas[steep].astype(np.float64), self.strength, want_gradient)
             for whole, part in zip((solution.value, *solution.gradient), (exact.value, *exact.gradient), strict=True):
                 whole[steep] = part
         for array in (peak, *solution.gradient):
@@ -88,19 +87,20 @@ class LearnedEntmax(SimplexConjugate):
             tangent = tangent - self.strength * alpha_tangent[:, None] * slopes
         motion = _product(_GENERAL[1], p, tangent, np.minimum(alphas, 2), self.strength, _GENERAL[2])
         if (steep := alphas > 2).any():
-            arguments = (p[steep], tangent[steep], alphas[steep], self.strength, _STEEP_NANOSECONDS)
-            motion[steep] = _product(steep_product_rows, *arguments)
+            laws = _steep_laws(alphas[steep].astype(np.float64), self.strength)
+            motion[steep] = power_law_product(p[steep], tangent[steep], laws)
         _, bend, moved = _alpha_sums(p, alphas, motion, p[:0])
         return motion, -self.strength * (moved + bend * alpha_tangent)
 
 
-def _solve_steep(scores: Array, excess: Any, strength: float, want_gradient: bool) -> tuple[Array, Solution]:
-    rows, classes = scores.shape
-    settings, summary = np.empty((2, rows)), np.empty((2, rows))
-    settings[0], settings[1] = excess, np.minimum(excess / strength, np.finfo(float).max)
-    out = np.empty((rows if want_gradient else 0, classes), scores.dtype)
-    over_rows(steep_rows, rows, _STEEP_NANOSECONDS * classes, scores, settings, summary, out)
-    return summary[0], Solution(summary[1], (out,) if want_gradient else ())
+def _steep_laws(alpha: Any, strength: float) -> Array:
+    return power_laws(1 / (alpha - 1), 1, 0, (alpha - 1) / strength)
+
+
+def _solve_steep(scores: Array, alpha: Any, strength: float, want_gradient: bool) -> tuple[Array, Solution]:
+    """For α > 2. The value is the conjugate over the strength."""
+    peak, expected, log_power, gradient = solve_power_law(scores, _steep_laws(alpha, strength), want_gradient)
+    return peak, Solution(expected / strength - np.expm1(log_power) / alpha / (alpha - 1), gradient)
 
 
 def _product(kernel: Kernel, p: Array, tangent: Array, alpha: Any, strength: float, nanoseconds: float) -> Array:

@@ -1,0 +1,79 @@
+"""The conjugates of the norm, squared norm and Rényi entropies."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fenchel.kernels.primitive import Array, Arrays, Solution
+from fenchel.kernels.simplex.classes import SimplexConjugate
+from fenchel.kernels.simplex.power_law import power_law_rows
+from fenchel.kernels.simplex.power_law_jacobian import power_law_product_rows
+from fenchel.kernels.simplex.renyi import renyi_rows
+from fenchel.kernels.simplex.rows import solve_all_rows
+from fenchel.kernels.threads import over_rows
+
+_NANOSECONDS_PER_SCORE = 5.0
+
+
+def power_laws(r: Any, b: Any, c: Any, scale: Any) -> Array:
+    """The `laws` of `power_law_rows`, from numbers or from arrays with one entry per row."""
+    laws = np.empty((np.size(r), 4))
+    laws[:, 0], laws[:, 1], laws[:, 2], laws[:, 3] = r, b, c, np.minimum(scale, np.finfo(float).max)
+    return laws
+
+
+def solve_power_law(scores: Array, laws: Array, want_gradient: bool) -> tuple[Array, Array, Array, Arrays]:
+    """The peak, ⟨scores - peak, p⟩, log Σ p^(1 + 1/r), and p if it is wanted."""
+    rows, classes = scores.shape
+    summary, out = np.ones((4, rows)), np.empty((rows if want_gradient else 0, classes), scores.dtype)
+    over_rows(power_law_rows, rows, _NANOSECONDS_PER_SCORE * (classes + 50), scores, laws, summary, out)
+    peak, expected, mass, moment = summary
+    log_power = np.log(moment) - (1 + 1 / laws[:, 0]) * np.log(mass)
+    return peak, expected / laws[:, 3], log_power, (out,) if want_gradient else ()
+
+
+def power_law_product(p: Array, tangent: Array, laws: Array) -> Array:
+    out = np.empty_like(p)
+    over_rows(power_law_product_rows, len(p), _NANOSECONDS_PER_SCORE * p.shape[1], p, tangent, laws, out)
+    return out
+
+
+@dataclass(frozen=True)
+class NormConjugate(SimplexConjugate):
+    """For H = 1 - ‖p‖_q, or if `squared` for H = (1 - ‖p‖_q²) / 2."""
+
+    q: float
+    squared: bool
+    strength: float
+
+    def _laws(self) -> Array:
+        q = self.q
+        return power_laws(1 / (q - 1), self.squared, (q - 1 - self.squared) / q, 1 / self.strength)
+
+    def solve_shifted(self, scores: Arrays, want_gradient: bool) -> tuple[Array, Solution]:
+        peak, expected, log_power, gradient = solve_power_law(scores[0], self._laws(), want_gradient)
+        degree = 1 + self.squared
+        return peak, Solution(expected - self.strength * np.expm1(degree / self.q * log_power) / degree, gradient)
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        return (power_law_product(gradient[0], tangents[0], self._laws()),)
+
+
+@dataclass(frozen=True)
+class RenyiConjugate(SimplexConjugate):
+    """For 0 < β < 1."""
+
+    beta: float
+    strength: float
+
+    def _laws(self) -> Array:
+        return power_laws(1 / (self.beta - 1), -1, 1, (1 - self.beta) / (self.beta * self.strength))
+
+    def solve_shifted(self, scores: Arrays, want_gradient: bool) -> tuple[Array, Solution]:
+        r, _, _, scale = self._laws()[0]
+        peak, solution = solve_all_rows(renyi_rows, scores[0], r, scale, want_gradient, _NANOSECONDS_PER_SCORE)
+        return peak, solution._replace(value=solution.value * self.strength)
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        return (power_law_product(gradient[0], tangents[0], self._laws()),)
