@@ -25,3 +25,17 @@ def all_matchings(rows, columns):
     """The column of each row or -1, `[matchings, rows]`."""
     choices = [*range(columns), *[-1] * (rows - columns)]
     return np.array(sorted(set(itertools.permutations(choices, rows))), int)
+
+
+def planted(generator, words, spread):
+    """Scores `[words, words + 1]` in which nested cycles or blocks outweigh every way to the root."""
+    scores = generator.normal(size=(words, words + 1))
+    for _ in range(3):
+        group = generator.permutation(words)[: generator.integers(1, words + 1)]
+        bonus = spread * generator.choice([0.5, 1.0])
+        if generator.random() < 0.5:
+            scores[group, np.roll(group, 1) + 1] += bonus
+        else:
+            scores[np.ix_(group, group + 1)] += bonus
+    scores[:, 0] += spread * generator.choice([-1, 0, 0, 1])
+    return scores

@@ -6,9 +6,10 @@ from typing import Any
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor, Tensors
 from fenchel.kernels.polytope import BestVertex, Polytope
-from fenchel.kernels.primitive import Primitive
+from fenchel.kernels.primitive import Primitive, Routine
 from fenchel.kernels.tree.gibbs import MatrixTree
 from fenchel.kernels.tree.polytope import Arborescences
+from fenchel.kernels.tree.sampling import SampleTrees
 from fenchel.structures.base import Structure
 from fenchel.structures.domain import guard_range, guard_sums
 
@@ -48,6 +49,9 @@ class Tree(Structure):
 
     def _gibbs(self, strength: float) -> Primitive:
         return MatrixTree(self.single_root, strength)
+
+    def _sampler(self, strength: float, count: int) -> Routine:
+        return SampleTrees(self.single_root, strength, count)
 
     def _batch(self, scores: Any, name: str = "scores") -> Batch:
         batch = self._last_axes(scores, name, ("n", "n + 1"))

@@ -1,8 +1,18 @@
 """The log-partition of dependency trees, with its marginals and their derivative."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from fenchel.kernels.primitive import Primitive
+import numpy as np
+
+from fenchel.kernels import simd
+from fenchel.kernels.compiler import inline, kernel, subroutine
+from fenchel.kernels.polytope import check_lengths
+from fenchel.kernels.primitive import Array, Arrays, Primitive, Solution
+from fenchel.kernels.threads import over_rows
+from fenchel.kernels.tree.elimination import WEIGHTS, eliminate, eliminate_logs, normalise, swap
+from fenchel.kernels.tree.marginals import MARGINAL_PLANES, PRODUCT_PLANES, RATES, TANGENTS, differentiate, find_rates
+from fenchel.kernels.tree.polytope import read_arcs
 
 
 @dataclass(frozen=True)
@@ -11,3 +21,110 @@ class MatrixTree(Primitive):
 
     single_root: bool
     strength: float
+
+    def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
+        check_lengths("lengths", context[0], scores[0].shape[1])
+        marginals = np.zeros(scores[0].shape if want_gradient else (0, 0, 0), scores[0].dtype)
+        value = self._run(_solve, scores[0], context[0], marginals)
+        if not want_gradient:
+            return Solution(value)
+        marginals[np.isnan(value)] = np.nan
+        return Solution(value, (marginals,))
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        products = np.zeros_like(scores[0])
+        products[np.isnan(self._run(_multiply, scores[0], context[0], tangents[0], products))] = np.nan
+        return (products,)
+
+    def _run(self, driver: Callable[..., None], scores: Array, lengths: Array, *arrays: Array) -> Array:
+        """Run a kernel with plain weights, then in log space wherever that gave NaN. Return the values."""
+        value, examples, words = np.empty(len(scores)), np.arange(len(scores)), scores.shape[1]
+        arguments = (scores, lengths, self.single_root, self.strength, value, *arrays)
+        over_rows(driver, len(examples), 4 * words**2 + 0.1 * words**3, examples, None, *arguments)
+        examples = np.flatnonzero(np.isnan(value))
+        over_rows(driver, len(examples), 20 * words**2 + words**3, examples, True, *arguments)
+        return value
+
+
+@inline
+def _workspace(planes: int, words: int) -> Arrays:
+    """The matrices, and for each position the one it was swapped with before its word left."""
+    width = words + 1 + -(words + 1) % simd.lanes(0.0)
+    return np.zeros((planes, words + 1, width)), np.empty(words + 1, np.int64)
+
+
+@subroutine
+def _conjugate(work: Array, swaps: Array, length: int, single_root: bool, strength: float, logs: bool | None) -> float:
+    taken, last = normalise(work, length, single_root, strength)
+    if not taken > -np.inf:
+        return -np.inf
+    if logs is None:
+        return taken + strength * eliminate(work, swaps, length, single_root, last)
+    return taken + strength * eliminate_logs(work, swaps, length, single_root)
+
+
+@kernel
+def _solve(
+    start: int,
+    stop: int,
+    examples: Array,
+    logs: bool | None,
+    scores: Array,
+    lengths: Array,
+    single_root: bool,
+    strength: float,
+    value: Array,
+    marginals: Array,
+) -> None:
+    work, swaps = _workspace(MARGINAL_PLANES, scores.shape[1])
+    for example in examples[start:stop]:
+        length = lengths[example]
+        is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
+        value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
+        if len(marginals) and np.isfinite(value[example]):
+            find_rates(work, length, single_root, logs)
+            for word in range(1, length + 1):
+                for at in range(0, length + 1, simd.lanes(work)):
+                    row = simd.load(work, (RATES, word, at)) * simd.load(work, (WEIGHTS, word, at))
+                    simd.store(work, (RATES, word, at), simd.minimum(simd.maximum(row, 0.0), 1.0))
+            _write(work, RATES, swaps, length, marginals[example])
+
+
+@kernel
+def _multiply(
+    start: int,
+    stop: int,
+    examples: Array,
+    logs: bool | None,
+    scores: Array,
+    lengths: Array,
+    single_root: bool,
+    strength: float,
+    value: Array,
+    tangents: Array,
+    products: Array,
+) -> None:
+    work, swaps = _workspace(PRODUCT_PLANES, scores.shape[1])
+    for example in examples[start:stop]:
+        length = lengths[example]
+        is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
+        value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
+        if np.isfinite(value[example]):
+            for word in range(length):
+                for head in range(length + 1):
+                    work[TANGENTS, word + 1, head] = tangents[example, word, head] / strength
+            for word in range(length, 0, -1):
+                swap(work, TANGENTS, length, word, swaps[word])
+            find_rates(work, length, single_root, logs)
+            differentiate(work, length, single_root, logs)
+            _write(work, TANGENTS, swaps, length, products[example])
+
+
+@inline
+def _write(work: Array, plane: int, swaps: Array, length: int, output: Array) -> None:
+    """Copy a plane out, with the words back in their own order."""
+    for word in range(1, length + 1):
+        swap(work, plane, length, word, swaps[word])
+    for word in range(length):
+        for head in range(length + 1):
+            output[word, head] = work[plane, word + 1, head]

@@ -1,0 +1,126 @@
+"""Marginals and their derivative for one example, by running either elimination backwards.
+
+Each total w[m, h] has a marginal in the smaller graph where it is used, and shares it among its
+routes and its own arc. So word k gets its children from the routes through it, and the head of each
+of those routes; the remaining 1 - children, which may be negative, follows its exits.
+
+`logs` is None after the plain elimination and True after that in log space. Numba compiles the two apart.
+"""
+
+from fenchel.kernels import simd
+from fenchel.kernels.compiler import inline, subroutine
+from fenchel.kernels.primitive import Array
+from fenchel.kernels.simd import Vector
+from fenchel.kernels.tree.elimination import ENTRIES, EXITS, PEAKS, TINY, TOTALS, WEIGHTS, in_pivot
+
+# More planes of `work`. A rate is a marginal over its total. A slope is a derivative along TANGENTS:
+# that of a total, of the logarithm of an exit, or of a rate.
+RATES, TANGENTS, _TOTAL_SLOPES, _EXIT_SLOPES, _RATE_SLOPES = range(PEAKS + 1, PEAKS + 6)
+MARGINAL_PLANES, PRODUCT_PLANES = RATES + 1, _RATE_SLOPES + 1
+# What `find_rates` leaves in place of the totals.
+_RECIPROCALS = TOTALS
+
+
+@subroutine
+def find_rates(work: Array, length: int, single_root: bool, logs: bool | None) -> None:
+    """Fill RATES. Times WEIGHTS, they are the marginals."""
+    lanes, zero = simd.lanes(work), simd.splat(work, 0.0)
+    for k in range(1, length + 1):
+        for at in range(0, length + 1, lanes):
+            total = simd.load(work, (TOTALS, k, at))
+            simd.store(work, (_RECIPROCALS, k, at), simd.where(total >= TINY, 1 / total, zero))
+            simd.store(work, (RATES, k, at), zero)
+        children = 0.0
+        for m in range(1, k):
+            entry, flows = work[ENTRIES, m, k], zero
+            for at in range(0, k, lanes):
+                flow = simd.load(work, (RATES, m, at)) * _route(work, entry, m, k, at, logs)
+                simd.store(work, (RATES, k, at), simd.load(work, (RATES, k, at)) + flow)
+                flows += flow
+            marginal = simd.total(flows)
+            children += marginal
+            work[RATES, m, k] = marginal * work[_RECIPROCALS, m, k]
+        for at in range(0, k, lanes):
+            marginals = simd.load(work, (RATES, k, at)) + _chances(work, k, at, single_root, logs) * (1 - children)
+            simd.store(work, (RATES, k, at), marginals * simd.load(work, (_RECIPROCALS, k, at)))
+
+
+@subroutine
+def differentiate(work: Array, length: int, single_root: bool, logs: bool | None) -> None:
+    """After `find_rates`, replace TANGENTS by the derivative of the marginals along them."""
+    _find_total_slopes(work, length, single_root, logs)
+    _find_rate_slopes(work, length, single_root, logs)
+    for m in range(1, length + 1):
+        for at in range(0, length + 1, simd.lanes(work)):
+            own = simd.load(work, (RATES, m, at)) * simd.load(work, (TANGENTS, m, at))
+            slope = simd.load(work, (WEIGHTS, m, at)) * (simd.load(work, (_RATE_SLOPES, m, at)) + own)
+            simd.store(work, (TANGENTS, m, at), slope)
+
+
+@inline
+def _find_total_slopes(work: Array, length: int, single_root: bool, logs: bool | None) -> None:
+    lanes = simd.lanes(work)
+    for m in range(1, length + 1):
+        for at in range(0, length + 1, lanes):
+            weights = simd.load(work, (WEIGHTS, m, at))
+            # Tangents at padding and at forbidden arcs may hold anything.
+            tangents = simd.where(weights > 0, simd.load(work, (TANGENTS, m, at)), 0.0)
+            simd.store(work, (TANGENTS, m, at), tangents)
+            simd.store(work, (_TOTAL_SLOPES, m, at), weights * tangents)
+    for k in range(length, 0, -1):
+        means = simd.splat(work, 0.0)
+        for at in range(0, k, lanes):
+            slopes = simd.load(work, (_TOTAL_SLOPES, k, at)) * simd.load(work, (_RECIPROCALS, k, at))
+            simd.store(work, (_EXIT_SLOPES, k, at), slopes)
+            means += _chances(work, k, at, single_root, logs) * slopes
+        for at in range(0, k, lanes):
+            simd.store(work, (_EXIT_SLOPES, k, at), simd.load(work, (_EXIT_SLOPES, k, at)) - simd.total(means))
+        for m in range(1, k):
+            entry, entry_slope = work[ENTRIES, m, k], work[_TOTAL_SLOPES, m, k] * work[_RECIPROCALS, m, k]
+            for at in range(0, k, lanes):
+                gain = _route(work, entry, m, k, at, logs) * (entry_slope + simd.load(work, (_EXIT_SLOPES, k, at)))
+                simd.store(work, (_TOTAL_SLOPES, m, at), simd.load(work, (_TOTAL_SLOPES, m, at)) + gain)
+
+
+@inline
+def _find_rate_slopes(work: Array, length: int, single_root: bool, logs: bool | None) -> None:
+    lanes, zero = simd.lanes(work), simd.splat(work, 0.0)
+    for k in range(1, length + 1):
+        for at in range(0, length + 1, lanes):
+            simd.store(work, (_RATE_SLOPES, k, at), zero)
+        children, children_slope = 0.0, 0.0
+        for m in range(1, k):
+            entry, reciprocal, flow_slopes = work[ENTRIES, m, k], work[_RECIPROCALS, m, k], zero
+            entry_slope = work[_TOTAL_SLOPES, m, k] * reciprocal
+            for at in range(0, k, lanes):
+                route, rates = _route(work, entry, m, k, at, logs), simd.load(work, (RATES, m, at))
+                route_slope = entry_slope + simd.load(work, (_EXIT_SLOPES, k, at))
+                flow_slope = route * (simd.load(work, (_RATE_SLOPES, m, at)) + rates * route_slope)
+                simd.store(work, (_RATE_SLOPES, k, at), simd.load(work, (_RATE_SLOPES, k, at)) + flow_slope)
+                flow_slopes += flow_slope
+            slope = simd.total(flow_slopes)
+            children += work[RATES, m, k] / reciprocal if reciprocal else 0.0
+            children_slope += slope
+            work[_RATE_SLOPES, m, k] = (slope - work[RATES, m, k] * work[_TOTAL_SLOPES, m, k]) * reciprocal
+        for at in range(0, k, lanes):
+            rest = simd.load(work, (_EXIT_SLOPES, k, at)) * (1 - children) - children_slope
+            slopes = simd.load(work, (_RATE_SLOPES, k, at)) + _chances(work, k, at, single_root, logs) * rest
+            slopes -= simd.load(work, (RATES, k, at)) * simd.load(work, (_TOTAL_SLOPES, k, at))
+            slopes *= simd.load(work, (_RECIPROCALS, k, at))
+            simd.store(work, (_RATE_SLOPES, k, at), simd.where(simd.lane_numbers(work) + at < k, slopes, zero))
+
+
+@inline
+def _route(work: Array, entry: float, m: int, k: int, at: int, logs: bool | None) -> Vector:
+    """What the routes through k add to word m's totals."""
+    exits = simd.load(work, (EXITS, k, at))
+    if logs is None:
+        return entry * exits
+    return simd.exp(entry + exits - simd.load(work, (PEAKS, m, at)))
+
+
+@inline
+def _chances(work: Array, k: int, at: int, single_root: bool, logs: bool | None) -> Vector:
+    """Each head's share of word k's pivot."""
+    exits = simd.load(work, (EXITS, k, at))
+    return simd.where(in_pivot(work, k, at, single_root), exits if logs is None else simd.exp(exits), 0.0)
