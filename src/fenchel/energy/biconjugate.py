@@ -1,0 +1,41 @@
+"""The search for v(p), the input that maximises Φ(v, p) - Ω^Φ(v)."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fenchel.backends.protocol import Tensor
+from fenchel.energy.ascent import Limits, ascend
+from fenchel.energy.geometry import Projected
+from fenchel.energy.inputs import as_tensors, members
+from fenchel.energy.problem import Problem
+
+
+def best_input(pose: Callable[[Any], Problem], start: Any, point: Tensor) -> Any:
+    """Ascend from `start` for the checked points `[rows, k]`. Each example has a v of its own."""
+    first = pose(start)
+    shape, limits, rows = first.batch.shape, first.settings.limits, len(point)
+    parts = as_tensors({f"start[{index}]": part for index, part in enumerate(members(start))})[0]
+    for part in parts:
+        if part.shape[: len(shape)] != shape:
+            raise ValueError(f"each member of start must have the batch axes {shape}, got shape {tuple(part.shape)}")
+    sizes = [math.prod(part.shape[len(shape) :]) for part in parts]
+
+    def as_input(flat: Tensor) -> Any:
+        pieces = [piece.reshape(part.shape) for piece, part in zip(flat.split(sizes, 1), parts, strict=True)]
+        return tuple(pieces) if isinstance(start, tuple) else pieces[0]
+
+    def objective(flat: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.enable_grad():
+            leaf = flat.detach().requires_grad_()
+            value = -pose(as_input(leaf)).trial_loss(point)
+            return value.detach(), torch.autograd.grad(value, leaf, torch.ones_like(value))[0]
+
+    flat = torch.cat([part.detach().reshape(rows, size) for part, size in zip(parts, sizes, strict=True)], 1)
+    # The gradient is only as good as the inner maximum.
+    outer = Limits(10 * limits.tolerance(flat), limits.max_iter)
+    found = ascend(objective, Projected(low=-math.inf, high=math.inf), flat, outer)
+    found.warn_if_short("the biconjugate's search")
+    return as_input(found.point)

@@ -1,0 +1,149 @@
+"""Derivatives of a maximum and of its argument, from the optimality condition and never from the iterations.
+
+When an input moves ∇Φ at the fixed point p by δ, the maximiser moves by M δ, with M the inverse Hessian of
+Ω - Φ on p's face, and the maximum gains ⟨δ, M δ⟩ / 2 beyond the envelope's first-order term. The functions
+here are zero in value and carry those derivatives. They take ∇Φ with its graph, so they reach whatever it
+was computed from.
+"""
+
+from typing import Any
+
+import torch
+
+from fenchel.backends.protocol import Tensor
+from fenchel.energy.ascent import Limits, Maximum
+from fenchel.energy.geometry import Geometry, Product, dot
+
+_TOO_DEEP = "fenchel differentiates predictions once, and conjugates and losses twice; this derivative is deeper"
+
+
+def is_differentiated(tensor: Tensor) -> bool:
+    return bool(tensor.requires_grad) or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def displacement(slope: Tensor, response: Product) -> Tensor:
+    """Zeros with the derivative M δ."""
+    return _Displacement.apply(slope, response)  # type: ignore[no-untyped-call]
+
+
+def curvature(slope: Tensor, response: Product) -> Tensor:
+    """Zeros `[rows]` with the derivatives of ⟨δ, M δ⟩ / 2. The first is zero, and costs nothing."""
+    return _Curvature.apply(slope, response)  # type: ignore[no-untyped-call]
+
+
+def refusal(tensor: Tensor, message: str) -> Tensor:
+    """Zeros like `tensor`, whose derivative raises."""
+    return _Refusal.apply(tensor, message)  # type: ignore[no-untyped-call]
+
+
+def second_order_refusal(slope: Tensor, message: str) -> Tensor:
+    """Zeros `[rows]` whose first derivative is zero, and whose second raises."""
+
+    def refuse(_: Tensor) -> Tensor:
+        raise NotImplementedError(message)
+
+    return curvature(slope, refuse)
+
+
+class _Refusal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, message: str) -> Tensor:
+        ctx.message = message
+        return torch.zeros_like(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> Any:
+        raise NotImplementedError(ctx.message)
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Tensor) -> Any:
+        raise NotImplementedError(ctx.message)
+
+
+class _Response(torch.autograd.Function):
+    """M times a vector. M is symmetric, so this is its own derivative in the vector."""
+
+    @staticmethod
+    def forward(ctx: Any, vector: Tensor, response: Product) -> Tensor:
+        ctx.response = response
+        return response(vector)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> Any:
+        return _Response.apply(cotangents[0], ctx.response), None  # type: ignore[no-untyped-call]
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Any:
+        return ctx.response(tangents[0])
+
+
+class _Displacement(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, slope: Tensor, response: Product) -> Tensor:
+        ctx.slope, ctx.response = slope, response
+        return torch.zeros_like(slope)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> Any:
+        return _Displacement.moved(ctx, cotangents[0]), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Any:
+        return _Displacement.moved(ctx, tangents[0])
+
+    @staticmethod
+    def moved(ctx: Any, vector: Tensor) -> Tensor:
+        # M depends on the inputs too, through derivatives that nothing here has.
+        return _Response.apply(vector, ctx.response) + refusal(ctx.slope, _TOO_DEEP)  # type: ignore[no-untyped-call]
+
+
+class _Curvature(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, slope: Tensor, response: Product) -> Tensor:
+        ctx.slope, ctx.response = slope, response
+        return slope.new_zeros(len(slope))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> Any:
+        if not torch.is_grad_enabled() and torch.autograd.forward_ad._current_level < 0:
+            return None, None
+        return cotangents[0][:, None] * displacement(ctx.slope, ctx.response), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Any:
+        return dot(tangents[0], displacement(ctx.slope, ctx.response))
+
+
+@torch.no_grad()
+def conjugate_gradients(
+    geometry: Geometry, point: Tensor, jacobian: Product, hessian: Product, vector: Tensor, limits: Limits
+) -> Tensor:
+    """M times `vector`, given products with the geometry's Jacobian J and with Φ's Hessian.
+
+    J preconditions the system and keeps it on the face. Its inverse, Ω's Hessian, is never applied:
+    each direction is J of a known `preimage`.
+    """
+    scale = vector.abs().sum(-1, keepdim=True).clamp(min=torch.finfo(vector.dtype).tiny)
+    rest = preimage = geometry.tangent(point, vector / scale)
+    direction = jacobian(rest)
+    size, solution = dot(rest, direction), torch.zeros_like(vector)
+    tol, epsilon = min(limits.tolerance(vector), Limits().tolerance(vector)), torch.finfo(vector.dtype).eps
+    first = size.clamp(min=dot(rest, rest) * (4 * epsilon / tol) ** 2 if geometry.is_simplex else 0)
+    is_definite = torch.ones_like(size, dtype=torch.bool)
+    for _ in range(10 * vector.shape[1] + 100):
+        is_active = (size > tol**2 * first) & is_definite
+        if not is_active.any():
+            break
+        product = geometry.stiffness * preimage - hessian(direction)
+        bend = dot(direction, product)
+        is_definite &= ~is_active | (bend.abs() > 0)
+        is_active &= is_definite
+        length = torch.where(is_active, size / bend, 0)[:, None]
+        solution, rest = solution + length * direction, geometry.tangent(point, rest - length * product)
+        preconditioned = jacobian(rest)
+        previous, size = size, torch.where(is_active, dot(rest, preconditioned), size)
+        weight = torch.where(is_active, size / previous, 0)[:, None]
+        direction, preimage = preconditioned + weight * direction, rest + weight * preimage
+    is_solved = ~(size > tol**2 * first)
+    Maximum(solution, size, (size / first).sqrt(), is_solved).warn_if_short("the implicit derivative")
+    return solution * scale + 0 * size[:, None]

@@ -1,0 +1,104 @@
+"""The routes of `Pairwise`, through the primitive that solves its dual."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor
+from fenchel.energy.geometry import Geometry, Mirrored, Projected, largest
+from fenchel.energy.implicit import is_differentiated
+from fenchel.energy.inputs import Energy
+from fenchel.energy.problem import Problem, Settings, Solved
+from fenchel.kernels.pairwise.conjugate import PairwiseConjugate
+from fenchel.kernels.pairwise.links import BoxLink, ClippedLink, LogisticLink
+from fenchel.kernels.primitive import Primitive
+from fenchel.kernels.routines import Solve
+from fenchel.regularizers.base import finite_inner, not_negative
+from fenchel.regularizers.one_vs_all import OneVsAll
+from fenchel.regularizers.tsallis import Gini, TsallisFamily
+
+_NEWTON_STEPS = 200
+
+
+def link_of(geometry: Geometry) -> BoxLink | Primitive | None:
+    """The regularizer as the primitive takes it; None if the dual is not twice differentiable."""
+    if isinstance(geometry, Projected):
+        if not geometry.curvature:
+            return None
+        if geometry.is_simplex:
+            return Gini(strength=geometry.curvature)._primitive
+        return ClippedLink(geometry.low, geometry.high, geometry.curvature, geometry.shift)
+    assert isinstance(geometry, Mirrored)
+    regularizer = geometry.regularizer
+    entropy = regularizer.entropy if isinstance(regularizer, OneVsAll) else regularizer
+    if isinstance(regularizer, OneVsAll) and isinstance(entropy, TsallisFamily) and entropy._alpha == 1:
+        return LogisticLink(0.0, 1.0, float(entropy.strength), 0.0)
+    if isinstance(regularizer, OneVsAll):
+        return None
+    return None if getattr(entropy, "d2h", True) is None else regularizer._primitive
+
+
+class LowRankProblem(Problem):
+    """No Python branch here reads data, so it runs wherever the primitive does."""
+
+    def __init__(self, energy: Energy, settings: Settings, link: BoxLink | Primitive) -> None:
+        super().__init__(energy, settings)
+        self.primitive = PairwiseConjugate(link, settings.limits.tol, settings.limits.iterations(_NEWTON_STEPS))
+
+    def solve(self) -> Solved:
+        *_, prediction, _, residual, converged = self.batch.run(Solve(self.primitive, 2, True))
+        return Solved(self.predict() if self._is_differentiated else prediction, converged, residual)
+
+    def predict(self) -> Tensor:
+        return self.batch.predict(self.primitive)[0]
+
+    def conjugate(self) -> Tensor:
+        return self._with_implicit_term(self.batch.conjugate(self.primitive))
+
+    def loss(self, target: Any) -> Tensor:
+        batch, dtype = self.batch, self.batch.scores[0].dtype
+        if isinstance(self.primitive.link, BoxLink):
+            wanted = batch.rows("target", target, batch.shapes[0], broadcast=False)
+            if not is_differentiated(wanted):
+                return self._with_implicit_term(batch.with_context(wanted.to(dtype)).conjugate(self.primitive))
+        wanted, guard = self.target(target)
+        return self._with_implicit_term(self._wide_loss(batch.widened(), wanted).to(dtype)) * guard
+
+    def _wide_loss(self, batch: Batch, wanted: Tensor) -> Tensor:
+        unary, factor = batch.scores
+        wanted, conjugate = wanted.to(unary.dtype), batch.conjugate(self.primitive)
+        inner, is_forbidden = finite_inner(batch, (unary,), (wanted,))
+        interaction = (factor * wanted[:, :, None]).sum(1).square().sum(1) / 2
+        gap = not_negative(batch, conjugate - inner + interaction + self.settings.geometry.penalty(wanted))
+        return torch.where(is_forbidden & ~conjugate.isnan(), torch.inf, gap)
+
+    @property
+    def _is_differentiated(self) -> bool:
+        return any(is_differentiated(each.view_as(each)) for each in self.batch.scores)
+
+    def _with_implicit_term(self, value: Tensor) -> Tensor:
+        if not (self.settings.is_implicit and self._is_differentiated):
+            return value
+        unary, factor = self.batch.scores
+        with torch.enable_grad():
+            leaf = unary.detach().requires_grad_()
+            moving = self.batch.with_scores(leaf, factor.detach()).predict(self.primitive)[0]
+        point = moving.detach()
+        slope = unary.masked_fill(unary == -torch.inf, 0) - (factor @ (point[:, None] @ factor).mT)[:, :, 0]
+        term = self._through_argument(point, slope, lambda vector: torch.autograd.grad(moving, leaf, vector)[0])
+        return value + torch.where(value.isinf(), 0, term)
+
+
+class FlatLowRankProblem(Problem):
+    """`Pairwise` with Ω = 0. The general solver only has to confirm the answer for a vanishing Ω."""
+
+    def _start(self) -> Tensor:
+        unary, factor = (each.detach() for each in self.batch.widened().scores)
+        scale = (largest(unary.nan_to_num(0, 0, 0)) + factor.square().sum((1, 2))).clamp(min=1e-30)[:, None]
+        assert isinstance(self.geometry, Projected)
+        link = link_of(replace(self.geometry, curvature=1e-7 if unary.dtype == torch.float64 else 1e-3))
+        assert link is not None
+        batch = self.batch.with_scores(unary / scale, factor / scale.sqrt()[:, :, None])
+        return batch.predict(PairwiseConjugate(link, 1e-11, _NEWTON_STEPS))[0].to(self.batch.scores[0].dtype)
