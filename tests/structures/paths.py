@@ -1,6 +1,9 @@
-"""Every path of a small grid or graph, by brute force."""
+"""References for grids and graphs: every path by brute force, and the recursions in plain torch."""
 
+import entmax
 import numpy as np
+import torch
+from scipy import special
 
 
 def grid_paths(n, m, band=None, shape=None):
@@ -30,3 +33,42 @@ def graph_paths(edges):
         return [[edge, *rest] for edge, (tail, head) in enumerate(edges) if tail == node for rest in walks(head)]
 
     return np.array([np.isin(np.arange(len(edges)), walk) for walk in walks(0)], float)
+
+
+def gibbs(paths, scores, strength=1.0):
+    """The conjugate, the marginals and the Hessian of the distribution over listed paths."""
+    flat = paths.reshape(len(paths), -1)
+    totals = np.where(flat > 0, np.ravel(scores), 0).sum(axis=1) / strength
+    weights = special.softmax(totals)
+    marginals = weights @ flat
+    covariance = (flat - marginals).T * weights @ (flat - marginals)
+    return strength * special.logsumexp(totals), marginals.reshape(paths.shape[1:]), covariance / strength
+
+
+def gini_max(candidates, strength):
+    """max ⟨p, candidates⟩ + strength · (1 - ‖p‖²) / 2 over the simplex, differentiable by torch."""
+    p = entmax.sparsemax(candidates / strength, dim=0)
+    return p @ candidates + strength * (1 - p @ p) / 2
+
+
+def soft_max(candidates, strength):
+    return strength * (candidates / strength).logsumexp(0)
+
+
+def grid_program(scores, smooth, strength, band=None):
+    """The Bellman recursion, cell by cell, for torch to differentiate."""
+    n, m = scores.shape
+    values = {(-1, -1): scores.new_zeros(())}
+    for i, j in np.ndindex(n, m):
+        if band is None or -band - max(0, n - m) <= j - i <= band + max(0, m - n):
+            before = [values[cell] for cell in [(i - 1, j), (i, j - 1), (i - 1, j - 1)] if cell in values]
+            values[i, j] = scores[i, j] + smooth(torch.stack(before), strength)
+    return values[n - 1, m - 1]
+
+
+def derivatives(function, inputs, tangents):
+    """A scalar function's value, gradient and Hessian product, as one flat list of tensors."""
+    inputs = [each.detach().requires_grad_() for each in inputs]
+    value = function(*inputs)
+    gradient = torch.autograd.grad(value, inputs, create_graph=True)
+    return [value.detach(), *[each.detach() for each in gradient], *torch.autograd.grad(gradient, inputs, tangents)]

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
-from fenchel.kernels.primitive import Primitive
+import numpy as np
+
+from fenchel.kernels.alignment.operators import HARD, SHANNON
+from fenchel.kernels.alignment.program import Program
+from fenchel.kernels.polytope import check_lengths
+from fenchel.kernels.primitive import Arrays, Primitive, Solution
 
 
 @dataclass(frozen=True)
@@ -16,3 +21,20 @@ class SoftDtw(Primitive):
 
     gamma: float
     band: int | None
+
+    def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
+        solution = self._program(scores, context).solve(_inputs(scores), context, want_gradient)
+        return Solution(0 - solution.value, solution.gradient[: len(scores)])
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        return self._program(scores, context).hvp(_inputs(scores), context, _inputs(tangents))[: len(scores)]
+
+    def _program(self, scores: Arrays, context: Arrays) -> Program:
+        check_lengths("x_lengths", context[0], scores[0].shape[1])
+        check_lengths("y_lengths", context[1], scores[1].shape[1])
+        return Program(SHANNON if self.gamma else HARD, self.gamma, self.band)
+
+
+def _inputs(arrays: Arrays) -> Arrays:
+    x, y, *costs = arrays
+    return x, y, -costs[0] if costs else np.empty((len(x), 0, 0), x.dtype)

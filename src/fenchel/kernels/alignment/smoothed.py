@@ -2,24 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
-from fenchel.kernels.primitive import Primitive, Result, Routine, Shape
+import numpy as np
+
+from fenchel.kernels.alignment.operators import GINI, SHANNON
+from fenchel.kernels.alignment.polytope import AlignmentPaths
+from fenchel.kernels.alignment.program import Program
+from fenchel.kernels.primitive import Array, Arrays, Primitive, Result, Routine, Shape, Solution
 
 
 @dataclass(frozen=True)
-class GibbsAlignment(Primitive):
+class _SmoothedAlignment(Primitive):
+    strength: float
+    band: int | None
+
+    operator: ClassVar[int]
+
+    def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
+        AlignmentPaths(self.band).check_context([scores[0].shape[1:]], context)
+        solution = Program(self.operator, self.strength, self.band).solve(_inputs(scores[0]), context, want_gradient)
+        return Solution(solution.value, solution.gradient[2:])
+
+    def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
+        AlignmentPaths(self.band).check_context([scores[0].shape[1:]], context)
+        program = Program(self.operator, self.strength, self.band)
+        return program.hvp(_inputs(scores[0]), context, _inputs(tangents[0]))[2:]
+
+
+@dataclass(frozen=True)
+class GibbsAlignment(_SmoothedAlignment):
     """strength · log Σ exp(a path's score / strength), for scores `[n, m]`."""
 
-    strength: float
-    band: int | None
+    operator: ClassVar[int] = SHANNON
 
 
 @dataclass(frozen=True)
-class GiniAlignment(Primitive):
+class GiniAlignment(_SmoothedAlignment):
     """The same recursion with each max smoothed by Gini's entropy."""
 
-    strength: float
-    band: int | None
+    operator: ClassVar[int] = GINI
 
 
 @dataclass(frozen=True)
@@ -32,3 +54,14 @@ class SampleAlignments(Routine):
 
     def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
         return (Result((self.count, *shapes[0]), "bool"),)
+
+    def run(self, *arrays: Array) -> Arrays:
+        scores, lengths, seeds = arrays[0], arrays[1:3], arrays[3]
+        AlignmentPaths(self.band).check_context([scores.shape[1:]], lengths)
+        return (Program(SHANNON, self.strength, self.band).sample(_inputs(scores), lengths, seeds, self.count),)
+
+
+def _inputs(grids: Array) -> Arrays:
+    """The grids behind two series without features."""
+    rows, n, m = grids.shape
+    return np.empty((rows, n, 0), grids.dtype), np.empty((rows, m, 0), grids.dtype), grids

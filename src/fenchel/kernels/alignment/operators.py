@@ -1,0 +1,149 @@
+"""The max operators of the recursion, on a vector of cells.
+
+A step takes the cells' scores and their neighbours' running values (above, left, corner), and gives
+the cells' own values and the share of each neighbour. A running value is a pair (level, factor).
+In float64 the level is the value, and the factor is unused.
+
+float32 is too coarse for that: shares depend on small differences of long sums. It has one operator,
+Shannon's for scores <= 0, and keeps exp(value / γ) as factor · 2^level with a whole level. That sums
+exactly, needs no logarithm, and cannot underflow.
+"""
+
+import math
+import sys
+from typing import TypeAlias
+
+import numpy as np
+
+from fenchel.kernels import simd
+from fenchel.kernels.alignment.binary import exponent_of, mantissa_of, nearest_whole, power_of_two
+from fenchel.kernels.compiler import inline
+from fenchel.kernels.simd import Vector
+
+HARD, SHANNON, GINI = 0, 1, 2
+
+Value: TypeAlias = tuple[Vector, Vector]
+Triple: TypeAlias = tuple[Vector, Vector, Vector]
+
+_LARGEST = sys.float_info.max
+# Shares and masses below these count as zero, so that no product of two is denormal.
+_NEGLIGIBLE = 1e-150
+_SCALED_NEGLIGIBLE, _SCALED_LEAST_POWER = 2.0**-56, -60.0
+# float32 counts exactly to 2^24, and no level that matters lies far below the last cell's.
+_EXACT_LEVELS = 2.0**23
+_LN2 = math.log(2)
+_EXP2_SERIES = tuple(_LN2**order / math.factorial(order) for order in range(7))
+
+
+@inline
+def negligible(like: Vector) -> float:
+    return _SCALED_NEGLIGIBLE if simd.epsilon(like) > 1e-10 else _NEGLIGIBLE
+
+
+@inline
+def plain_step(
+    operator: int, gamma: float, score: Vector, above: Value, left: Value, corner: Value
+) -> tuple[Value, Triple]:
+    peak = simd.maximum(simd.maximum(above[0], left[0]), corner[0])
+    base, scale = simd.maximum(peak, -_LARGEST), 1.0 if operator == HARD else min(1 / gamma, _LARGEST)
+    gaps = (above[0] - base) * scale, (left[0] - base) * scale, (corner[0] - base) * scale
+    if operator == HARD:
+        bonus, shares = _hard(gaps)
+    elif operator == SHANNON:
+        bonus, shares = _shannon(gaps)
+    else:
+        bonus, shares = _gini(gaps)
+    return (peak + (score + gamma * bonus), corner[1]), shares
+
+
+@inline
+def _hard(gaps: Triple) -> tuple[Vector, Triple]:
+    """Ties go to the corner, then to the cell above."""
+    corner = simd.where(gaps[2] == 0, 1, 0)
+    above = simd.where(gaps[0] == 0, 1 - corner, 0)
+    return simd.splat(corner, 0), (above, 1 - corner - above, corner)
+
+
+@inline
+def _runners_up(gaps: Triple) -> tuple[Vector, Vector]:
+    low, high = simd.minimum(gaps[0], gaps[1]), simd.maximum(gaps[0], gaps[1])
+    return simd.maximum(low, simd.minimum(high, gaps[2])), simd.minimum(low, gaps[2])
+
+
+@inline
+def _by_rank(gap: Vector, second: Vector, shares: Triple) -> Vector:
+    share = simd.where(gap == 0, shares[0], simd.where(gap == second, shares[1], shares[2]))
+    return simd.where(share > _NEGLIGIBLE, share, 0)
+
+
+@inline
+def _shannon(gaps: Triple) -> tuple[Vector, Triple]:
+    second, third = _runners_up(gaps)
+    larger, smaller = simd.exp(second), simd.exp(third)
+    best = 1 / (1 + (larger + smaller))
+    ranked = best, best * larger, best * smaller
+    shares = _by_rank(gaps[0], second, ranked), _by_rank(gaps[1], second, ranked), _by_rank(gaps[2], second, ranked)
+    return simd.log1p(larger + smaller), shares
+
+
+@inline
+def _gini(gaps: Triple) -> tuple[Vector, Triple]:
+    second, third = _runners_up(gaps)
+    # sparsemax's threshold is the largest of those for one, two and three entries.
+    cut = simd.maximum(simd.maximum((second - 1) * 0.5, (second + third - 1) / 3), -1)
+    above, left, corner = simd.maximum(gaps[0] - cut, 0), simd.maximum(gaps[1] - cut, 0), simd.maximum(gaps[2] - cut, 0)
+    return cut + 0.5 * (1 + above * above + left * left + corner * corner), (above, left, corner)
+
+
+@inline
+def plain_value(gamma: float, level: float, factor: float, steps: int) -> float:
+    return level if level < np.inf else np.nan
+
+
+@inline
+def share_slopes(operator: int, gamma: float, shares: Triple, motions: Triple) -> Triple:
+    """The derivative of the shares when the neighbours' values move by `motions`."""
+    above, left, corner = shares
+    if operator == GINI:
+        above, left, corner = simd.where(above > 0, 1, 0), simd.where(left > 0, 1, 0), simd.where(corner > 0, 1, 0)
+    scale = 0.0 if operator == HARD else min(1 / gamma, _LARGEST)
+    scales = scale / simd.maximum(above + left + corner, 1)
+    # Pair by pair, since subtracting the mean motion cancels when one share is nearly all.
+    first = above * left * (motions[0] - motions[1])
+    second = left * corner * (motions[1] - motions[2])
+    third = corner * above * (motions[2] - motions[0])
+    return (first - third) * scales, (second - first) * scales, (third - second) * scales
+
+
+@inline
+def _bits_per_score(gamma: float) -> np.float32:
+    return np.float32(1 / (gamma * _LN2))
+
+
+@inline
+def _rescaled(value: Value, level: Vector) -> Vector:
+    return value[1] * power_of_two(simd.maximum(value[0] - level, _SCALED_LEAST_POWER))
+
+
+@inline
+def scaled_step(
+    operator: int, gamma: float, score: Vector, above: Value, left: Value, corner: Value
+) -> tuple[Value, Triple]:
+    power = score * _bits_per_score(gamma)
+    whole = nearest_whole(simd.maximum(power, -4 * _EXACT_LEVELS))
+    rest, series = simd.maximum(power - whole, -1), _EXP2_SERIES
+    weight = (((series[6] * rest + series[5]) * rest + series[4]) * rest + series[3]) * rest + series[2]
+    weight = (weight * rest + series[1]) * rest + series[0]
+    level = simd.maximum(simd.maximum(above[0], left[0]), corner[0])
+    first, second, third = _rescaled(above, level), _rescaled(left, level), _rescaled(corner, level)
+    total = first + second + third
+    grown, unit = total * weight, 1 / total
+    return (level + whole + exponent_of(grown), mantissa_of(grown)), (first * unit, second * unit, third * unit)
+
+
+@inline
+def scaled_value(gamma: float, level: float, factor: float, steps: int) -> float:
+    """NaN where the result would be poor, and float64 must take over."""
+    bits = level + math.log2(np.float64(factor))
+    # Each step rounds the factor, which swamps a value that is small beside γ.
+    return bits / _bits_per_score(gamma) if steps / 64 < abs(bits) < _EXACT_LEVELS else np.nan

@@ -1,0 +1,60 @@
+"""The value and the gradient of a batch of grids, as `cells` defines their scores."""
+
+from typing import Any
+
+import numpy as np
+
+from fenchel.kernels.alignment.cells import new_pair, pack, unpack
+from fenchel.kernels.alignment.operators import plain_step, plain_value, scaled_step, scaled_value
+from fenchel.kernels.alignment.sweeps import Size, backward, forward, new_line, new_ring
+from fenchel.kernels.compiler import inline, kernel, subroutine
+from fenchel.kernels.primitive import Array, Arrays
+
+# (operator, gamma, band, the table's length)
+Settings = tuple[int, float, int, int]
+
+
+@subroutine
+def plain_forward(operator: int, gamma: float, size: Size, pair: Array, grid: Array, work: Arrays) -> tuple[float, int]:
+    return forward(plain_step, plain_value, operator, gamma, size, pair, grid, work)
+
+
+@subroutine
+def _scaled_forward(
+    operator: int, gamma: float, size: Size, pair: Array, grid: Array, work: Arrays
+) -> tuple[float, int]:
+    return forward(scaled_step, scaled_value, operator, gamma, size, pair, grid, work)
+
+
+@inline
+def _solve(sweep: Any, start: int, stop: int, settings: Settings, inputs: Arrays, lengths: Arrays, out: Arrays) -> None:
+    (operator, gamma, band, table_length), (x, y, grids), (value, x_pulls, y_pulls, masses) = settings, inputs, out
+    pair, pulls = new_pair(x, y), new_pair(x, y)
+    work = new_ring(x), new_line(x), np.empty(table_length, x.dtype)
+    for example in range(start, stop):
+        rows, columns = lengths[0][example], lengths[1][example]
+        if rows == 0 or columns == 0:
+            value[example] = 0
+        elif not pack(x[example], y[example], rows, columns, pair):
+            value[example] = np.nan
+        else:
+            value[example], end = sweep(operator, gamma, (rows, columns, band), pair, grids[example], work)
+            if table_length and np.isfinite(value[example]):
+                pulls[:] = 0
+                backward((rows, columns, band), pair, work, end, pulls, masses[example])
+                unpack(pulls, rows, columns, x_pulls[example], y_pulls[example])
+
+
+@kernel
+def plain_rows(start: int, stop: int, settings: Settings, inputs: Arrays, lengths: Arrays, out: Arrays) -> None:
+    """For float64 `inputs` (x, y, grids). `out` starts at zero: the value, and with a table the gradient.
+
+    The gradient in the series has the opposite sign: it is that of the costs.
+    """
+    _solve(plain_forward, start, stop, settings, inputs, lengths, out)
+
+
+@kernel
+def scaled_rows(start: int, stop: int, settings: Settings, inputs: Arrays, lengths: Arrays, out: Arrays) -> None:
+    """The same for Shannon's operator on float32 series alone. A NaN value asks for `plain_rows`."""
+    _solve(_scaled_forward, start, stop, settings, inputs, lengths, out)

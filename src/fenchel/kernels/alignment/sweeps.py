@@ -1,0 +1,158 @@
+"""The recursion over a grid, forwards and backwards, with an antidiagonal in the vector lanes.
+
+`size` is (rows, columns, band). A `ring` holds three planes for each of the last three antidiagonals,
+indexed by row, with an empty cell just outside each end; lanes past the end hold garbage that nothing
+reads. The `table` holds, for each vector of cells in turn, the three neighbours' shares.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fenchel.kernels import simd
+from fenchel.kernels.alignment.band import diagonal_span
+from fenchel.kernels.alignment.cells import inner, pull, read_line, write_line, y_shift
+from fenchel.kernels.alignment.operators import Triple, Value, negligible
+from fenchel.kernels.compiler import inline, subroutine
+from fenchel.kernels.primitive import Array
+from fenchel.kernels.simd import Vector
+
+Size: TypeAlias = tuple[int, int, int]
+Slots: TypeAlias = tuple[int, int, int]
+
+
+@subroutine
+def new_ring(x: Array) -> Array:
+    return np.zeros(9 * (x.shape[1] + simd.lanes(x) + 2), x.dtype)
+
+
+@subroutine
+def new_line(x: Array) -> Array:
+    return np.zeros(x.shape[1] + simd.lanes(x), x.dtype)
+
+
+@inline
+def first_slots(ring: Array) -> tuple[Slots, int]:
+    """Where row 0 lies for this antidiagonal and the two before it, and the distance between planes."""
+    plane = len(ring) // 9
+    return (1, 1 + 3 * plane, 1 + 6 * plane), plane
+
+
+@inline
+def turned(slots: Slots) -> Slots:
+    return slots[2], slots[0], slots[1]
+
+
+@inline
+def fence(ring: Array, slot: int, first: int, stop: int, empty: float) -> None:
+    ring[np.uintp(slot + first - 1)] = empty
+    ring[np.uintp(slot + stop)] = empty
+
+
+@inline
+def entries(first: int, stop: int, table: Array) -> int:
+    """How much of the table an antidiagonal takes."""
+    width = simd.lanes(table)
+    return 3 * ((stop - first + width - 1) & -width)
+
+
+@inline
+def load_triple(array: Array, at: int, stride: int) -> Triple:
+    return simd.load(array, at), simd.load(array, at + stride), simd.load(array, at + 2 * stride)
+
+
+@inline
+def store_triple(array: Array, at: int, stride: int, triple: Triple) -> None:
+    simd.store(array, at, triple[0])
+    simd.store(array, at + stride, triple[1])
+    simd.store(array, at + 2 * stride, triple[2])
+
+
+@inline
+def _value_at(ring: Array, at: int, plane: int) -> Value:
+    return simd.load(ring, at), simd.load(ring, at + plane)
+
+
+@inline
+def forward(
+    step: Any, finish: Any, operator: int, gamma: float, size: Size, pair: Array, grid: Array, work: tuple[Array, ...]
+) -> tuple[float, int]:
+    """The value, and the end of the shares in the table. An empty table keeps none."""
+    (rows, columns, band), (ring, line, table) = size, work
+    (slots, plane), width, end = first_slots(ring), simd.lanes(ring), 0
+    for slot in slots:
+        ring[slot - 1 : slot - 1 + plane] = -np.inf
+        ring[slot - 1 + plane : slot - 1 + 2 * plane] = 1
+    ring[slots[2] - 1] = 0
+    for diagonal in range(rows + columns - 1):
+        first, stop = diagonal_span(diagonal, rows, columns, band)
+        shift = y_shift(pair, rows, columns, diagonal)
+        if not read_line(grid, diagonal, first, stop, line):
+            return np.nan, 0
+        for row in range(first, stop, width):
+            score = simd.load(line, row) - inner(pair, pair, row, shift)
+            above, left = _value_at(ring, slots[1] + row - 1, plane), _value_at(ring, slots[1] + row, plane)
+            value, shares = step(operator, gamma, score, above, left, _value_at(ring, slots[2] + row - 1, plane))
+            simd.store(ring, slots[0] + row, value[0])
+            simd.store(ring, slots[0] + row + plane, value[1])
+            if len(table):
+                store_triple(table, end, width, shares)
+                end += 3 * width
+        fence(ring, slots[0], first, stop, -np.inf)
+        slots = turned(slots)
+    last = slots[1] + rows - 1
+    return finish(gamma, ring[last], ring[last + plane], rows + columns), end
+
+
+@inline
+def inflow(ring: Array, slots: Slots, plane: int, row: int, stop: int) -> Vector:
+    """What the cells below, to the right and at the far corner sent back; zero past `stop`."""
+    total = simd.load(ring, slots[1] + row + 1) + simd.load(ring, slots[1] + plane + row)
+    total += simd.load(ring, slots[2] + 2 * plane + row + 1)
+    return simd.where(simd.lane_numbers(ring) < stop - row, total, 0)
+
+
+@inline
+def mass_at(ring: Array, slots: Slots, plane: int, row: int, stop: int) -> Vector:
+    mass = inflow(ring, slots, plane, row, stop)
+    return simd.where(mass > negligible(ring), mass, 0)
+
+
+@inline
+def fence_flows(ring: Array, slot: int, plane: int, first: int, stop: int) -> None:
+    for number in range(3):
+        fence(ring, slot + number * plane, first, stop, 0)
+
+
+@inline
+def start_flow(ring: Array, rows: int) -> None:
+    """Send a mass of 1 into the last cell."""
+    slots, plane = first_slots(ring)
+    ring[:] = 0
+    ring[slots[2] + 2 * plane + rows] = 1
+
+
+@subroutine
+def backward(size: Size, pair: Array, work: tuple[Array, ...], end: int, pulls: Array, masses: Array) -> None:
+    """Run the shares backwards: each cell's mass goes to `masses`, and its pull on the series to `pulls`."""
+    (rows, columns, band), (ring, line, table) = size, work
+    (slots, plane), width = first_slots(ring), simd.lanes(ring)
+    start_flow(ring, rows)
+    for diagonal in range(rows + columns - 2, -1, -1):
+        first, stop = diagonal_span(diagonal, rows, columns, band)
+        shift = y_shift(pair, rows, columns, diagonal)
+        end -= entries(first, stop, table)
+        for row in range(first, stop, width):
+            mass = mass_at(ring, slots, plane, row, stop)
+            flows = mass, mass, mass
+            # Far from the best path no mass arrives, and the shares need not be fetched.
+            if simd.any_lane(mass > 0):
+                above, left, corner = load_triple(table, end + 3 * (row - first), width)
+                flows = mass * above, mass * left, mass * corner
+                pull(pair, mass, row, shift, pulls)
+            store_triple(ring, slots[0] + row, plane, flows)
+            if len(masses):
+                simd.store(line, row, mass)
+        write_line(line, diagonal, first, stop, masses)
+        fence_flows(ring, slots[0], plane, first, stop)
+        slots = turned(slots)

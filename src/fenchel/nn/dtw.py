@@ -1,0 +1,50 @@
+"""Soft-DTW as a loss module."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from fenchel import arguments
+from fenchel.functional.dtw import soft_dtw
+from fenchel.structures.alignment import checked_band
+
+
+class SoftDTWLoss(nn.Module):
+    """`fenchel.soft_dtw` between series `[..., n, d]` and `[..., m, d]`, reduced over the pairs.
+
+    Args:
+        gamma: The amount of smoothing; 0 gives plain DTW.
+        band: How far a path may stray from the diagonal, as in `Alignment`.
+        divergence: Use the soft-DTW divergence, which is 0 for equal series. Plain soft-DTW can be
+            negative, and is not smallest at the target.
+        reduction: `"mean"`, `"sum"` or `"none"`. The mean of no pairs is 0.
+
+    Examples:
+        >>> prediction = torch.zeros(4, 10, 2, requires_grad=True)
+        >>> loss = fy.nn.SoftDTWLoss(gamma=0.1, divergence=True)
+        >>> loss(prediction, torch.ones(4, 7, 2), y_lengths=[7, 7, 5, 3]).backward()
+        >>> bool((prediction.grad < 0).all())
+        True
+
+    References:
+        Cuturi and Blondel, Soft-DTW: a Differentiable Loss Function for Time-Series, 2017.
+    """
+
+    def __init__(
+        self, gamma: float = 1.0, *, band: int | None = None, divergence: bool = False, reduction: str = "mean"
+    ) -> None:
+        super().__init__()
+        self.gamma = arguments.number("gamma", gamma, least=0)
+        self.band, self.divergence = checked_band(band), divergence
+        self.reduction = arguments.choice("reduction", reduction, ("mean", "sum", "none"))
+
+    def forward(self, x: Tensor, y: Tensor, x_lengths: Any = None, y_lengths: Any = None) -> Tensor:
+        losses: Tensor = soft_dtw(
+            x, y, self.gamma, x_lengths=x_lengths, y_lengths=y_lengths, band=self.band, divergence=self.divergence
+        )
+        if self.reduction == "none":
+            return losses
+        return losses.mean() if self.reduction == "mean" and losses.numel() else losses.sum()
+
+    def extra_repr(self) -> str:
+        return f"gamma={self.gamma:g}, band={self.band}, divergence={self.divergence}, reduction={self.reduction!r}"
