@@ -93,12 +93,8 @@ class Chain(Structure):
 
     def _masked(self, batch: Batch) -> Batch:
         """The batch with its context: one boolean mask `[rows, T]`."""
-        (unary, transition), xp = batch.scores, batch.xp
+        (unary, transition), mask = batch.scores, as_mask(batch, self.mask)
         length = unary.shape[1]
-        if self.mask is None:
-            mask = xp.ones(tuple(unary.shape[:2]), dtype=xp.bool, device=batch.backend.device(unary))
-        else:
-            mask = as_mask(batch, self.mask)
         if self.lengths is None:
             return batch.with_context(mask)
         lengths = batch.lengths("lengths", self.lengths, length)
@@ -154,13 +150,16 @@ class Chain(Structure):
         for axis, wanted in [(3, xp.where(entered, before, 0)), (2, xp.where(entered, marginals[:, 1:], 0))]:
             wanted = xp.sum(wanted, axis=1, keepdims=True) if counts.shape[1] == 1 else wanted
             what = f"the rows and columns of {name}[1] must add up to the marginals before and after each step"
-            slack = tolerance * xp.clip(wanted, 1, None)
+            slack = tolerance * wanted.clip(min=1)
             guard = guard * guard_sums(batch, what, xp.sum(counts, axis=axis), wanted, slack)
         return guard
 
 
 def as_mask(batch: Batch, mask: Any) -> Tensor:
-    """A user's mask as booleans `[rows, T]`."""
+    """A user's mask as booleans `[rows, T]`; None keeps every position."""
+    if mask is None:
+        unary, xp = batch.scores[0], batch.xp
+        return xp.ones(tuple(unary.shape[:2]), dtype=xp.bool, device=batch.backend.device(unary))
     mask = batch.rows("mask", mask, batch.shapes[0][:1])
     kind = batch.backend.kind(mask)
     if kind == "f" and 0 not in tuple(mask.shape):
@@ -204,14 +203,14 @@ def _previous(batch: Batch) -> Tensor:
     """The last kept position before each one, `[rows, T]`; any position where there is none."""
     xp = batch.xp
     kept_first = xp.argsort(batch.as_indices(~batch.context[0]), axis=1, stable=True)
-    return xp.take_along_axis(kept_first, xp.clip(_kept_before(batch) - 1, 0, None), axis=1)
+    return xp.take_along_axis(kept_first, (_kept_before(batch) - 1).clip(min=0), axis=1)
 
 
 def _path_scores(batch: Batch, paths: Tensor) -> Tensor:
     """The scores `[rows, k]` of `paths` `[rows, k, T]`, in which -1 stands for no tag."""
     (unary, transition), xp = batch.scores, batch.xp
     (rows, steps, tags, _), (_, count, length) = transition.shape, paths.shape
-    is_tagged, targets = paths >= 0, xp.clip(paths, 0, None)
+    is_tagged, targets = paths >= 0, paths.clip(min=0)
     picked = xp.take_along_axis(unary[:, None], targets[..., None], axis=3)[..., 0]
     sums = xp.sum(xp.where(is_tagged, picked, 0), axis=2)
     if length < 2:

@@ -157,3 +157,27 @@ def product(vector: Array, span: Any, matrix: Array, first_row: int, out: Array,
 def fill_row(rows: Array, row: int, value: float) -> None:
     for tag in range(0, rows.shape[1], simd.lanes(rows)):
         simd.store(rows, (row, tag), simd.splat(rows, value))
+
+
+@inline
+def _rounded(like: Array, value: float) -> float:
+    # Denormals would slow down whatever reads the result.
+    return 0.0 if abs(value) < np.finfo(like.dtype).tiny else value
+
+
+@subroutine
+def store_unary(rows: Array, positions: Array, steps: int, out: Array) -> None:
+    """Copy a row per step to its position in `out` `[T, K]`."""
+    for step in range(steps):
+        position = positions[step]
+        for tag in range(out.shape[1]):
+            out[position, tag] = _rounded(out, rows[step, tag])
+
+
+@subroutine
+def add_matrix(matrix: Array, position: int, out: Array) -> None:
+    """Add a matrix to the one in `out` `[1 or T-1, K, K]` that leads into a position."""
+    index = slot(out, position)
+    for source in range(len(matrix)):
+        for target in range(len(matrix)):
+            out[index, source, target] += _rounded(out, matrix[source, target])

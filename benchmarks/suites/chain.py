@@ -1,0 +1,172 @@
+"""The CRF layer against pytorch-crf: batch 32, length 128 and float32 unless a row says otherwise."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torchcrf
+
+import fenchel as fy
+from benchmarks.harness import Call, Figure, Race, close, peak_megabytes
+from tests.structures.tag_sequences import gini_max, recursion
+
+PEER = "pytorch-crf"
+LABELS = ["O", *[f"{prefix}-{kind}" for kind in range(8) for prefix in "BI"]]
+# The peer has no -inf, so its users forbid a transition with this.
+VERY_LOW = -1e4
+
+
+def gini(chain: fy.Chain) -> fy.Regularizer:
+    return fy.SmoothedDP(chain, fy.Gini())
+
+
+@dataclass(frozen=True)
+class Task:
+    """Gold tags lead by `lead`, as after training. `masked` writes BIO's constraints into the parameters."""
+
+    tags: int = 17
+    batch: int = 32
+    length: int = 128
+    scale: float = 1.0
+    lead: float = 0.0
+    masked: bool = False
+    dtype: torch.dtype = torch.float32
+
+    def data(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Emissions, tags that are well-formed BIO, and a mask that keeps everything."""
+        generator = torch.Generator().manual_seed(0)
+        gold = torch.randint(self.tags, (self.batch, self.length), generator=generator)
+        # Even tags from 2 on are the I- tags; each becomes its B- unless that comes just before.
+        before = torch.nn.functional.pad(gold, (1, -1))
+        gold = gold - ((gold > 0) & (gold % 2 == 0) & (before != gold - 1)).long()
+        noise = torch.randn(*gold.shape, self.tags, generator=generator, dtype=self.dtype)
+        emissions = self.scale * noise + self.lead * torch.nn.functional.one_hot(gold, self.tags)
+        return emissions.requires_grad_(), gold, torch.ones_like(gold, dtype=torch.bool)
+
+    def peer(self) -> Any:
+        torch.manual_seed(0)
+        peer = torchcrf.CRF(self.tags, batch_first=True).to(self.dtype)
+        with torch.no_grad():
+            peer.transitions.normal_(std=self.scale)
+            for inside in range(2, self.tags if self.masked else 0, 2):
+                peer.transitions[: inside - 1, inside] = peer.transitions[inside + 1 :, inside] = VERY_LOW
+                peer.start_transitions[inside] = VERY_LOW
+        return peer
+
+    def ours(self, constrained: bool = False, **options: Any) -> Any:
+        crf = fy.nn.CRF.from_labels(LABELS, **options) if constrained else fy.nn.CRF(self.tags, **options)
+        crf.to(self.dtype).load_state_dict(self.peer().state_dict())
+        return crf
+
+
+def step(layer: Any, emissions: torch.Tensor, *labels: torch.Tensor) -> Call:
+    """The loss and its gradients in the emissions and all three parameters."""
+    inputs = [emissions, layer.transitions, layer.start_transitions, layer.end_transitions]
+
+    def call() -> tuple[torch.Tensor, ...]:
+        output = layer(emissions, *labels, reduction="sum")
+        loss = -output if isinstance(layer, torchcrf.CRF) else output
+        return loss, *torch.autograd.grad(loss, inputs)
+
+    return call
+
+
+def peer_in_float64(task: Task, emissions: torch.Tensor, *labels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return step(task.peer().double(), emissions.detach().double().requires_grad_(), *labels)()
+
+
+def loss_race(task: Task, note: str = "", faster: float | None = None) -> Race:
+    def prepare() -> tuple[Call, Call]:
+        return step(task.ours(), *task.data()), step(task.peer(), *task.data())
+
+    def agree(ours: Any, _: Any) -> None:
+        close()(ours, peer_in_float64(task, *task.data()))
+
+    return Race(f"CRF loss and gradient, {task.tags} tags{note}", PEER, prepare, agree, faster=faster)
+
+
+def decode_race(task: Task, note: str = "", faster: float | None = None) -> Race:
+    def prepare() -> tuple[Call, Call]:
+        (emissions, _, mask), ours, peer = task.data(), task.ours(), task.peer()
+        return torch.no_grad()(lambda: ours.decode(emissions, mask)), torch.no_grad()(
+            lambda: peer.decode(emissions, mask)
+        )
+
+    def agree(ours: Any, _: Any) -> None:
+        emissions, _, mask = task.data()
+        assert ours.tolist() == task.peer().double().decode(emissions.double(), mask)
+
+    return Race(f"Viterbi decoding, {task.tags} tags{note}", PEER, prepare, agree, faster=faster)
+
+
+def constrained_race() -> Race:
+    task, mask = Task(), torch.arange(128) < torch.linspace(64, 128, 32)[:, None]
+
+    def prepare() -> tuple[Call, Call]:
+        return step(task.ours(constrained=True), *task.data()[:2], mask), step(task.ours(), *task.data())
+
+    def agree(ours: Any, _: Any) -> None:
+        close()(ours, peer_in_float64(Task(masked=True), *task.data()[:2], mask))
+
+    return Race("CRF loss and gradient, 17 tags, BIO and lengths 64 to 128", "our plain case", prepare, agree, 1.5)
+
+
+def gini_race(task: Task, faster: float | None = None) -> Race:
+    def prepare() -> tuple[Call, Call]:
+        return step(task.ours(inference=gini), *task.data()), step(task.peer(), *task.data())
+
+    def agree(ours: Any, _: Any) -> None:
+        (emissions, gold, mask), peer = task.data(), task.peer().requires_grad_(False)
+        unary = emissions[0].detach()
+        unary[[0, -1]] += torch.stack([peer.start_transitions, peer.end_transitions])
+        marginals = recursion(unary.numpy(), peer.transitions[None].numpy(), mask[0], gini_max)[1][: unary.numel()]
+        close()((ours[1][0] + torch.nn.functional.one_hot(gold[0], task.tags)).ravel(), marginals)
+
+    work = f"Gini-smoothed chain, value and gradient, {task.tags} tags"
+    return Race(work, f"{PEER}'s dense loss", prepare, agree, faster=faster)
+
+
+def marginals_race(task: Task) -> Race:
+    def both_ways(marginals: Callable[[torch.Tensor], torch.Tensor], emissions: torch.Tensor) -> Call:
+        return lambda: torch.autograd.grad(marginals(emissions).square().sum(), emissions)
+
+    def prepare() -> tuple[Call, Call]:
+        (emissions, gold, mask), peer = task.data(), task.peer()
+
+        def by_autograd(emissions: torch.Tensor) -> torch.Tensor:
+            (slope,) = torch.autograd.grad(peer(emissions, gold, mask), emissions, create_graph=True)
+            return torch.nn.functional.one_hot(gold, task.tags) - slope
+
+        return both_ways(task.ours().marginals, emissions), both_ways(by_autograd, emissions)
+
+    return Race(f"CRF marginals and their backward pass, {task.tags} tags", PEER, prepare, close(1e-3))
+
+
+def memory(task: Task, note: str, **options: Any) -> Figure:
+    def measure() -> float:
+        emissions, gold, mask = task.data()
+        return peak_megabytes(step(task.ours(**options), emissions, gold, mask)) / (emissions.nbytes / 1e6)
+
+    work = f"{note} and gradient, length 1280, {task.tags} tags: memory (a table per position is {task.tags})"
+    return Figure(work, "x the emissions", measure, 2)
+
+
+def rows() -> Iterator[Race | Figure]:
+    for tags in (17, 64):
+        yield loss_race(Task(tags), faster=20)
+        yield decode_race(Task(tags), faster=20)
+    yield constrained_race()
+    yield gini_race(Task(), faster=5)
+    yield gini_race(Task(64))
+    yield loss_race(Task(scale=5, lead=20), ", sharp as after training")
+    yield loss_race(Task(scale=5, lead=20, masked=True), ", sharp, with transitions of -10,000")
+    yield loss_race(Task(scale=1000), ", scores x 1000 (in log space)")
+    yield loss_race(Task(dtype=torch.float64), ", float64")
+    yield loss_race(Task(batch=1), ", batch 1")
+    yield loss_race(Task(256, batch=8, length=32), ", batch 8, length 32")
+    yield decode_race(Task(batch=1), ", batch 1")
+    yield marginals_race(Task())
+    for tags in (17, 64):
+        yield memory(Task(tags, length=1280), "CRF loss")
+    yield memory(Task(length=1280), "Gini-smoothed loss", inference=gini)

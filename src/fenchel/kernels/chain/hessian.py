@@ -1,0 +1,112 @@
+"""The Hessian product of a smoothed chain: the directional derivative of its two passes.
+
+A *slope* is the derivative of a value along the tangent, and a *change* that of a marginal.
+"""
+
+import numpy as np
+
+from fenchel.kernels import simd
+from fenchel.kernels.chain.operators import Smoothing, curvature, new_smoothing
+from fenchel.kernels.chain.recursion import new_tables
+from fenchel.kernels.chain.rows import add_matrix, fill_row, load_matrix, padded_rows, store_unary
+from fenchel.kernels.chain.smoothed import flow_back, revisit, smoothed_values
+from fenchel.kernels.compiler import inline, kernel, subroutine
+from fenchel.kernels.primitive import Array
+from fenchel.kernels.simd import Vector
+
+
+@inline
+def _candidate(
+    local: Array, slopes: Array, tangent: Array, step: int, source: int, target: int
+) -> tuple[Vector, Vector]:
+    """A candidate's probability and slope. The tangent of a forbidden score, which may be NaN, is dropped."""
+    probability = simd.load(local, (source, target))
+    slope = slopes[step - 1, source] + simd.load(tangent, (source, target))
+    return probability, simd.where(probability > 0, slope, 0)
+
+
+@subroutine
+def _push_slopes(local: Array, slopes: Array, tangent: Array, step: int) -> None:
+    for target in range(0, local.shape[1], simd.lanes(local)):
+        total = simd.load(slopes, (step, target))
+        for source in range(len(local)):
+            probability, slope = _candidate(local, slopes, tangent, step, source, target)
+            total += probability * slope
+        simd.store(slopes, (step, target), total)
+
+
+@subroutine
+def _pull_changes(
+    smoothing: Smoothing, slopes: Array, tangent: Array, marginals: Array, changes: Array, step: int, flows: Array
+) -> None:
+    """Fill `flows` with the changes of the step's transition marginals, and sum them into the step before."""
+    is_gini, _, scale, _, local = smoothing
+    for target in range(0, tangent.shape[1], simd.lanes(local)):
+        mass = mean = simd.splat(local, 0)
+        for source in range(len(local)):
+            probability, slope = _candidate(local, slopes, tangent, step, source, target)
+            mass += curvature(probability, is_gini)
+            mean += curvature(probability, is_gini) * slope
+        mean = simd.where(mass > 0, mean / mass, 0)
+        weight, change = simd.load(marginals, (step, target)) * scale, simd.load(changes, (step, target))
+        for source in range(len(local)):
+            probability, slope = _candidate(local, slopes, tangent, step, source, target)
+            flow = probability * change + curvature(probability, is_gini) * (slope - mean) * weight
+            simd.store(flows, (source, target), flow)
+    for source in range(len(local)):
+        total = simd.splat(local, 0)
+        for target in range(0, tangent.shape[1], simd.lanes(local)):
+            total += simd.load(flows, (source, target))
+        changes[step - 1, source] = simd.total(total)
+
+
+@kernel
+def hessian_rows(
+    start: int,
+    stop: int,
+    unary: Array,
+    transition: Array,
+    mask: Array,
+    is_gini: bool,
+    strength: float,
+    unary_tangent: Array,
+    transition_tangent: Array,
+    value: Array,
+    unary_out: Array,
+    transition_out: Array,
+) -> None:
+    """Write each example's value, and its product into outputs that start as zeros."""
+    length, tags = unary.shape[1:]
+    tables, smoothing = new_tables(length, tags), new_smoothing(length, tags, is_gini, strength)
+    positions, local = tables.positions, smoothing.local
+    slopes, marginals = padded_rows(length, tags, 0.0), padded_rows(length + 1, tags, 0.0)
+    changes = padded_rows(length + 1, tags, 0.0)
+    tangent, flows = padded_rows(tags, tags, 0.0), padded_rows(tags, tags, 0.0)
+    for example in range(start, stop):
+        matrices, tangents = transition[example], transition_tangent[example]
+        steps, value[example] = smoothed_values(unary[example], matrices, mask[example], tables, smoothing)
+        if steps == 0 or not value[example] > -np.inf:
+            continue
+        for step in range(steps):
+            for tag in range(tags):
+                slopes[step, tag] = unary_tangent[example, positions[step], tag]
+        for step in range(1, steps):
+            if step == 1 or len(tangents) > 1:
+                load_matrix(tangents, positions[step], tangent)
+            revisit(matrices, tables, smoothing, step, steps)
+            _push_slopes(local, slopes, tangent, step)
+        fill_row(changes, steps, 0.0)
+        fill_row(marginals, steps, 0.0)
+        marginals[steps, 0] = 1
+        for step in range(steps, 0, -1):
+            columns = revisit(matrices, tables, smoothing, step, steps)
+            if step == steps:
+                # The way out has no score, so its zeros serve as their own tangent.
+                _pull_changes(smoothing, slopes, tables.exit, marginals, changes, step, flows)
+            else:
+                if len(tangents) > 1:
+                    load_matrix(tangents, positions[step], tangent)
+                _pull_changes(smoothing, slopes, tangent, marginals, changes, step, flows)
+                add_matrix(flows, positions[step], transition_out[example])
+            flow_back(local, columns, marginals, step)
+        store_unary(changes, positions, steps, unary_out[example])

@@ -1,0 +1,191 @@
+"""The linear-chain conditional random field as a layer."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from fenchel import arguments
+from fenchel.backends.batch import Batch
+from fenchel.backends.protocol import Tensor
+from fenchel.backends.select import as_floats, match
+from fenchel.nn.schemes import first_violations, forbidden_transitions
+from fenchel.regularizers.base import Regularizer
+from fenchel.regularizers.gibbs import Gibbs
+from fenchel.regularizers.structured import Structured
+from fenchel.structures.chain import Chain, as_mask
+
+_IGNORED_TAG = -100
+
+
+class CRF(nn.Module):
+    """A linear-chain CRF on batch-first emissions `[B, T, K]`. Calling it gives the loss.
+
+    Tags y score start[y_0] + Σ emissions[t, y_t] + Σ transitions[y_{t-1}, y_t] + end[y_last], over the
+    positions that the mask keeps. The parameters `transitions`, `start_transitions` and
+    `end_transitions` are those of pytorch-crf, so its state dicts load as they are.
+
+    Args:
+        num_tags: K.
+        inference: From a `Chain` to the regularizer that gives the loss and the marginals, such as
+            `fy.Gibbs`, `fy.MAP`, `fy.SparseMAP` or `lambda chain: fy.SmoothedDP(chain, fy.Gini())`.
+        cost: The margin that the loss asks for, per wrong tag.
+
+    Examples:
+        >>> crf = fy.nn.CRF.from_labels(["O", "B-PER", "I-PER"])
+        >>> emissions = torch.tensor([[[0.0, 2.0, 5.0], [0.0, 0.0, 5.0], [5.0, 0.0, 0.0]]])
+        >>> crf(emissions, torch.tensor([[1, 2, 0]])).backward()
+        >>> crf.decode(emissions)
+        tensor([[1, 2, 0]])
+
+    References:
+        Lafferty, McCallum and Pereira, Conditional Random Fields, 2001.
+    """
+
+    def __init__(
+        self,
+        num_tags: int,
+        *,
+        inference: Callable[[Chain], Regularizer] = Gibbs,
+        cost: float = 0.0,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if not callable(inference):
+            raise TypeError(f"inference must be a callable from a Chain to a Regularizer, got {inference!r}")
+        self.num_tags = arguments.integer("num_tags", num_tags, least=1)
+        self.inference = inference
+        self.cost = arguments.number("cost", cost, least=0)
+        self.start_transitions = nn.Parameter(torch.empty(self.num_tags, device=device, dtype=dtype))
+        self.end_transitions = nn.Parameter(torch.empty(self.num_tags, device=device, dtype=dtype))
+        self.transitions = nn.Parameter(torch.empty(self.num_tags, self.num_tags, device=device, dtype=dtype))
+        self._scheme: str | None = None
+        # Not a buffer: one outside the state dict would be lost by loaders that build on the meta device.
+        self._forbidden: Tensor | None = None
+        self.reset_parameters()
+
+    @classmethod
+    def from_labels(cls, labels: Sequence[str], scheme: str = "BIO", **options: Any) -> Self:
+        """A CRF that allows only well-formed spans, in training and in decoding.
+
+        Args:
+            labels: The tags' names in the order of their numbers, such as `["O", "B-PER", "I-PER"]`.
+            scheme: `"BIO"` (every span opens with B), `"BIOES"` or `"BILOU"`.
+            options: The keywords of `CRF`.
+        """
+        forbidden = forbidden_transitions(labels, scheme)
+        crf = cls(len(labels), **options)
+        crf._scheme, crf._forbidden = scheme, forbidden
+        return crf
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter uniformly between -0.1 and 0.1."""
+        for parameter in (self.start_transitions, self.end_transitions, self.transitions):
+            nn.init.uniform_(parameter, -0.1, 0.1)
+
+    def extra_repr(self) -> str:
+        inference = getattr(self.inference, "__name__", self.inference)
+        scheme = f", scheme={self._scheme!r}" if self._scheme else ""
+        return f"{self.num_tags}, inference={inference}, cost={self.cost}{scheme}"
+
+    def forward(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, *, reduction: str = "mean"
+    ) -> Tensor:
+        """The loss; under `Gibbs`, the negative log-likelihood.
+
+        Args:
+            emissions: `[B, T, K]`.
+            tags: Integers `[B, T]`, where -100 skips a position. Or partial labels: booleans
+                `[B, T, K]` that mark each position's possible tags.
+            mask: Booleans or integers `[B, T]`, zero at the positions to skip, which may lie anywhere.
+            reduction: `"mean"` over sequences, `"token_mean"` over kept positions, `"sum"` or `"none"`.
+        """
+        arguments.choice("reduction", reduction, ("mean", "token_mean", "sum", "none"))
+        batch = self._batch(emissions)
+        tags = match("tags", tags, batch.scores[0], "emissions")
+        if tags.dtype == torch.bool:
+            kept = as_mask(batch, mask)
+            losses = self._partial_losses(
+                batch, batch.rows("boolean tags", tags, batch.shapes[0], broadcast=False), kept
+            )
+        elif tags.is_floating_point():
+            raise TypeError(f"tags must be integers, or booleans for partial labels, got dtype {tags.dtype}")
+        else:
+            tags = batch.rows("tags", tags, batch.shapes[0][:1], broadcast=False).long()
+            kept = tags != _IGNORED_TAG if mask is None else (tags != _IGNORED_TAG) & as_mask(batch, mask)
+            losses = self._losses(batch, tags, kept)
+        if reduction == "none":
+            return batch.unflatten(losses)
+        if reduction == "token_mean":
+            return losses.sum() / kept.sum().clamp(min=1)
+        return losses.mean() if reduction == "mean" and losses.shape[0] else losses.sum()
+
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The best tags `[B, T]`, with -1 at skipped positions."""
+        batch = self._batch(emissions)
+        kept = as_mask(batch, mask)
+        with torch.no_grad():
+            return batch.unflatten(Chain(mask=kept).decode(self._scores(batch, kept)))
+
+    def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Each tag's probability `[B, T, K]` under the inference, with 0 at skipped positions. Differentiable."""
+        batch = self._batch(emissions)
+        kept = as_mask(batch, mask)
+        return batch.unflatten(self._regularizer(kept).predict(self._scores(batch, kept))[0], batch.dtype)
+
+    def kbest(self, emissions: Tensor, k: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The `k` best tag sequences `[B, k, T]` and their scores `[B, k]`, as `Chain.kbest` gives them."""
+        batch = self._batch(emissions)
+        kept = as_mask(batch, mask)
+        tags, scores = Chain(mask=kept).kbest(self._scores(batch, kept), k)
+        return batch.unflatten(tags), batch.unflatten(scores)
+
+    def _batch(self, emissions: Tensor) -> Batch:
+        _, (emissions, _), dtype = as_floats({"emissions": emissions, "transitions": self.transitions})
+        if emissions.ndim < 2 or emissions.shape[-1] != self.num_tags:
+            raise ValueError(f"emissions must have shape [..., T, {self.num_tags}], got {tuple(emissions.shape)}")
+        return Batch.of((emissions,), tuple(emissions.shape[:-2]), dtype)
+
+    def _regularizer(self, kept: Tensor) -> Structured:
+        regularizer = self.inference(Chain(mask=kept))
+        if not isinstance(regularizer, Structured):
+            raise TypeError(f"inference must return a Regularizer on the Chain that it gets, got {regularizer!r}")
+        return regularizer
+
+    def _constraints(self, like: Tensor) -> Tensor | None:
+        return None if self._forbidden is None else match("the scheme", self._forbidden, like)
+
+    def _scores(self, batch: Batch, kept: Tensor) -> tuple[Tensor, Tensor]:
+        """The chain's scores: the start and end transitions join the first and last kept emissions."""
+        emissions, transitions = batch.scores[0], self.transitions
+        ends = torch.stack([self.start_transitions, self.end_transitions]).to(emissions.dtype)
+        forbidden = self._constraints(emissions)
+        if forbidden is not None:
+            transitions = transitions.masked_fill(forbidden[:-1, :-1], -torch.inf)
+            ends = ends.masked_fill(torch.stack([forbidden[-1, :-1], forbidden[:-1, -1]]), -torch.inf)
+        rows, length, tags = emissions.shape
+        if length == 0:
+            # Empty, but the parameters still get their gradient of zeros.
+            return emissions + ends[0], transitions
+        positions = torch.arange(length, device=emissions.device)
+        first, last = torch.where(kept, positions, length - 1).amin(1), torch.where(kept, positions, 0).amax(1)
+        places = torch.stack([first, last], 1)[:, :, None].expand(rows, 2, tags)
+        return emissions.scatter_add(1, places, ends.expand(rows, 2, tags)), transitions
+
+    def _losses(self, batch: Batch, tags: Tensor, kept: Tensor) -> Tensor:
+        losses = self._regularizer(kept).loss(self._scores(batch, kept), tags, cost=self.cost)
+        forbidden = self._constraints(tags)
+        if forbidden is not None:
+            message = (
+                f"tags must follow the {self._scheme} scheme, but sequence {{example}} breaks it at position {{found}}"
+            )
+            losses = losses * batch.guard(*first_violations(forbidden, tags, kept), message)
+        return losses
+
+    def _partial_losses(self, batch: Batch, allowed: Tensor, kept: Tensor) -> Tensor:
+        unary, transitions = self._scores(batch, kept)
+        if self.cost:
+            unary = torch.where(allowed, unary, unary + self.cost)
+        return self._regularizer(kept)._partial_loss((unary, transitions), allowed)
