@@ -1,10 +1,11 @@
-"""The private operator that runs any routine on tensors, without derivatives."""
+"""Running any routine on tensors, without derivatives: by its kernel, or by its portable form."""
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import array_api_compat.torch
 import torch
 
 from fenchel.backends.protocol import Tensor, Tensors
@@ -12,23 +13,48 @@ from fenchel.kernels.primitive import Recipe, Routine, holds_callable
 from fenchel.kernels.routines import execute
 
 _DTYPES = {"index": torch.int64, "bool": torch.bool, "int32": torch.int32}
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+# Tests and benchmarks set this, to run on the CPU what an accelerator would run.
+_CPU_AS_ACCELERATOR = False
 
 
 def launch(routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
     """Run a routine where its tensors live, or else by one round trip to the host."""
-    device = arrays[0].device
-    if device.type == "cpu":
-        return tuple(_through_operator(routine, arrays, raises=True))
-    outputs = _through_operator(routine, [array.cpu() for array in arrays], raises=False)
-    return tuple(output.to(device) for output in outputs)
-
-
-def _through_operator(routine: Routine, arrays: Sequence[Tensor], *, raises: bool) -> list[Tensor]:
+    first = arrays[0]
+    # Traced tensors go through the operator: a form's unrolled loop would compile anew for each length.
+    if _is_accelerated(first) and type(first) in _PLAIN and (run := _portable(routine, first)):
+        return tuple(_on_device(run, arrays))
     description = routine.describe()
     if holds_callable(description):
-        return _on_host(routine, arrays, raises)
-    outputs: list[Tensor] = _operator(_to_name(description), arrays, raises)
-    return outputs
+        return tuple(_on_host(routine, arrays))
+    return tuple(_operator(_to_name(description), arrays))
+
+
+def _is_accelerated(array: Tensor) -> bool:
+    return _CPU_AS_ACCELERATOR or not array.is_cpu
+
+
+def _portable(routine: Routine, first: Tensor) -> Callable[..., Tensors] | None:
+    # Imported here because it loads the modules of all kernels, which a program on the CPU need not.
+    from fenchel.portable.forms import runner
+
+    # Tensor reductions refuse an empty axis, and there is nothing to copy.
+    return runner(array_api_compat.torch, routine, first.device.type) if first.numel() else None
+
+
+def _on_device(run: Callable[..., Tensors], arrays: Sequence[Tensor]) -> list[Tensor]:
+    with torch._C._DisableAutocast():
+        outputs = run(*[array.detach() for array in arrays])
+    # A Function's output must not be a view, and the operator's must have the strides that it declares.
+    return [output.contiguous().detach() for output in outputs]
+
+
+def _on_host(routine: Routine, arrays: Sequence[Tensor]) -> list[Tensor]:
+    inputs, first = [array.numpy(force=True) for array in arrays], arrays[0]
+    outputs = execute(routine, inputs, threads=torch.get_num_threads(), raises=not _is_accelerated(first))
+    tensors = [torch.from_numpy(output) for output in outputs]
+    return tensors if first.is_cpu else [tensor.to(first.device) for tensor in tensors]
 
 
 _to_name = functools.lru_cache(maxsize=256)(json.dumps)
@@ -40,13 +66,13 @@ def _from_name(name: str) -> Routine:
     return routine
 
 
-def _on_host(routine: Routine, arrays: Sequence[Tensor], raises: bool) -> list[Tensor]:
-    inputs = [array.numpy(force=True) for array in arrays]
-    outputs = execute(routine, inputs, threads=torch.get_num_threads(), raises=raises)
-    return [torch.from_numpy(output) for output in outputs]
+def _run(name: str, arrays: Sequence[Tensor]) -> list[Tensor]:
+    routine = _from_name(name)
+    run = _is_accelerated(arrays[0]) and _portable(routine, arrays[0])
+    return _on_device(run, arrays) if run else _on_host(routine, arrays)
 
 
-def _shapes_only(name: str, arrays: Sequence[Tensor], raises: bool) -> list[Tensor]:
+def _shapes_only(name: str, arrays: Sequence[Tensor]) -> list[Tensor]:
     first = arrays[0]
     results = _from_name(name).results([tuple(array.shape[1:]) for array in arrays])
     return [first.new_empty((first.shape[0], *shape), dtype=_DTYPES.get(kind)) for shape, kind in results]
@@ -54,7 +80,8 @@ def _shapes_only(name: str, arrays: Sequence[Tensor], raises: bool) -> list[Tens
 
 _torch_library: Any = torch.library
 _library = _torch_library.Library("fenchel", "DEF")
-_library.define("_run(str routine, Tensor[] arrays, bool raises) -> Tensor[]")
-_library.impl("_run", lambda name, arrays, raises: _on_host(_from_name(name), arrays, raises), "CPU")
+# A CUDA graph cannot hold the round trip of a routine that has no portable form.
+_library.define("_run(str routine, Tensor[] arrays) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))
+_library.impl("_run", _run, "CompositeExplicitAutograd")
 _torch_library.register_fake("fenchel::_run", _shapes_only, lib=_library)
 _operator = torch.ops.fenchel._run.default

@@ -1,0 +1,66 @@
+"""What a primitive's portable form supplies."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from fenchel.kernels.primitive import Solution
+
+Tensor: TypeAlias = Any
+Tensors: TypeAlias = tuple[Tensor, ...]
+Described = TypeVar("Described")
+
+
+@dataclass(frozen=True)
+class Form(Generic[Described]):
+    """A `Primitive` on the tensors of `xp`. There is at least one example, and it has scores."""
+
+    xp: Any
+    primitive: Described
+
+    def solve(self, scores: Tensors, context: Tensors, want_gradient: bool) -> Solution:
+        """As the primitive's, but where the value is not finite the gradient may be anything."""
+        raise NotImplementedError
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        """As the primitive's."""
+        raise NotImplementedError
+
+    def loss(self, scores: Tensors, context: Tensors, labels: Tensor, want_gradient: bool) -> Solution:
+        """As `solve`, less the vertex of the labels. Only conjugates on a structure have one."""
+        raise NotImplementedError
+
+
+def per_example(values: Tensor, like: Tensor) -> Tensor:
+    return values.reshape((values.shape[0], *[1] * (like.ndim - 1)))
+
+
+def settled(xp: Any, value: Tensor, derivatives: Tensors) -> Tensors:
+    """The derivatives with zeros for the examples whose value is infinite, and NaN where it is NaN."""
+    if not derivatives:
+        return ()
+    is_finite, blank = xp.abs(value) < xp.inf, xp.clip(value, 0, 0)
+    return tuple(xp.where(per_example(is_finite, each), each, per_example(blank, each)) for each in derivatives)
+
+
+def peak_of(xp: Any, scores: Tensor, axis: Any) -> Tensor:
+    """The largest score, with its axes kept: -inf if nothing is allowed, NaN for a NaN or +inf."""
+    return xp.nan_to_num(xp.max(scores, axis=axis, keepdims=True), xp.nan, xp.nan, -xp.inf)
+
+
+def finite_or_zero(xp: Any, array: Tensor) -> Tensor:
+    return xp.nan_to_num(array, 0.0, 0.0, 0.0)
+
+
+def where_read(xp: Any, gradient: Tensors, tangents: Tensors) -> Tensors:
+    """The tangents, without those of choices that have no probability: they may be infinite or NaN."""
+    return tuple(xp.where(part == 0, 0, tangent) for part, tangent in zip(gradient, tangents, strict=True))
+
+
+def numbers(xp: Any, count: int, like: Tensor) -> Tensor:
+    """The integers from 0 to `count` - 1, on the device of `like`."""
+    return xp.arange(count, device=like.device)
+
+
+def scaled(array: Tensor, factor: float) -> Tensor:
+    """Spares a launch at the usual factor of 1."""
+    return array if factor == 1 else array * factor

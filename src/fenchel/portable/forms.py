@@ -1,0 +1,81 @@
+"""Which routines and primitives have a portable form, and running them.
+
+To let a fused device kernel take over one primitive, write a `Form` that calls it (or for a routine, a
+function) and enter it in `FUSED` under the device's type. Derivatives, transforms and the other
+primitives stay as they are.
+"""
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from fenchel.kernels.polytope import BestVertex, Decode, Encode, VertexLoss
+from fenchel.kernels.primitive import Primitive, Recipe, Routine
+from fenchel.kernels.routines import Guard, HessianProduct, Solve
+from fenchel.kernels.simplex.classes import Argmax, Classes, ClassLoss
+from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
+from fenchel.portable.form import Form, Tensor, Tensors, settled
+from fenchel.portable.losses import LabelLoss
+from fenchel.portable.simplex.classes import ArgmaxForm, decode_classes, encode_classes
+from fenchel.portable.simplex.tsallis import EntmaxForm, LearnedEntmaxForm
+
+# A recipe's class; for one that serves any polytope, that class and the polytope's.
+Key: TypeAlias = type[Recipe] | tuple[type[Recipe], type[Recipe]]
+# A primitive's entry is called with `(xp, primitive)`, and a routine's with `(xp, routine, *arrays)`.
+Table: TypeAlias = Mapping[Key, Callable[..., Any]]
+
+
+def _guard(xp: Any, routine: Guard, found: Tensor, bad: Tensor) -> Tensors:
+    return (xp.where(bad, xp.nan, xp.zeros_like(found)),)
+
+
+_FORMS: dict[Key, Callable[..., Any]] = {
+    Guard: _guard,
+    Entmax: EntmaxForm,
+    LearnedEntmax: LearnedEntmaxForm,
+    Argmax: ArgmaxForm,
+    (BestVertex, Classes): ArgmaxForm,
+    (Decode, Classes): decode_classes,
+    (Encode, Classes): encode_classes,
+}
+
+# By device type, such as "cuda": entries that take the place of those above, or add to them.
+FUSED: dict[str, dict[Key, Callable[..., Any]]] = {}
+
+
+def runner(xp: Any, routine: Routine, device_type: str) -> Callable[..., Tensors] | None:
+    """The function from a routine's arrays to its results, or None if it has no portable form."""
+    table = ChainMap(FUSED.get(device_type, {}), _FORMS)
+    if isinstance(routine, Solve | HessianProduct):
+        form = _form(xp, routine.primitive, table)
+        drive: Callable[..., Tensors] = _solve if isinstance(routine, Solve) else _multiply
+        return None if form is None else functools.partial(drive, form, routine)
+    run = table.get(_key(routine))
+    return None if run is None else functools.partial(run, xp, routine)
+
+
+def _key(recipe: Recipe) -> Key:
+    is_generic = isinstance(recipe, BestVertex | Decode | Encode)
+    return (type(recipe), type(recipe.polytope)) if is_generic else type(recipe)  # type: ignore[attr-defined]
+
+
+def _form(xp: Any, primitive: Primitive, table: Table) -> Form[Any] | None:
+    if _key(primitive) in table:
+        form: Form[Any] = table[_key(primitive)](xp, primitive)
+        return form
+    if isinstance(primitive, ClassLoss) and (conjugate := _form(xp, primitive.conjugate, table)):
+        return LabelLoss(xp, primitive, conjugate, primitive.ignore_index)
+    if isinstance(primitive, VertexLoss) and not primitive.penalty_per_part:
+        conjugate = _form(xp, primitive.conjugate, table)
+        return None if conjugate is None else LabelLoss(xp, primitive, conjugate)
+    return None
+
+
+def _solve(form: Form[Any], routine: Solve, *arrays: Tensor) -> Tensors:
+    value, gradient, state = form.solve(arrays[: routine.arity], arrays[routine.arity :], routine.want_gradient)
+    return (value, *settled(form.xp, value, gradient), *state) if routine.want_gradient else (value,)
+
+
+def _multiply(form: Form[Any], routine: HessianProduct, *arrays: Tensor) -> Tensors:
+    return form.hvp(*routine.split(arrays))

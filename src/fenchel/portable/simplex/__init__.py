@@ -1,0 +1,1 @@
+"""The entropies on the simplex."""

@@ -1,0 +1,58 @@
+"""What the conjugates on the simplex share, and the argmax."""
+
+from typing import Any
+
+from fenchel.kernels.primitive import Routine, Solution
+from fenchel.portable.form import Described, Form, Tensor, Tensors, numbers, peak_of
+
+
+class SimplexForm(Form[Described]):
+    """A subclass supplies `shifted` and `hvp`."""
+
+    def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
+        """The solution for the scores less `peak`. Both it and the value are `[rows, 1]`.
+
+        Rows whose peak is not finite are never read.
+        """
+        raise NotImplementedError
+
+    def peak(self, scores: Tensors) -> Tensor:
+        return peak_of(self.xp, scores[0], 1)
+
+    def solve(self, scores: Tensors, context: Tensors, want_gradient: bool) -> Solution:
+        peak = self.peak(scores)
+        value, gradient, state = self.shifted(scores, peak, want_gradient)
+        return Solution(self.xp.where(peak > -self.xp.inf, peak + value, peak)[:, 0], gradient, state)
+
+    def loss(self, scores: Tensors, context: Tensors, labels: Tensor, want_gradient: bool) -> Solution:
+        xp, peak = self.xp, self.peak(scores)
+        value, gradient, _ = self.shifted(scores, peak, want_gradient)
+        classes = xp.clip(labels[:, None], 0, scores[0].shape[1] - 1)
+        loss = xp.clip(value + (peak - xp.gather(scores[0], 1, classes)), min=0)
+        loss = xp.where(classes == labels[:, None], xp.where(peak == -xp.inf, xp.inf, loss), xp.nan)
+        if not want_gradient:
+            return Solution(loss[:, 0])
+        return Solution(loss[:, 0], (xp.scatter_add(gradient[0], 1, classes, xp.full_like(peak, -1)), *gradient[1:]))
+
+
+class ArgmaxForm(SimplexForm[Any]):
+    def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
+        xp = self.xp
+        gradient = (_one_hot(xp, xp.argmax(scores[0], axis=1), scores[0]),) if want_gradient else ()
+        return Solution(xp.zeros_like(peak), gradient)
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        return (gradient[0] * 0,)
+
+
+def decode_classes(xp: Any, routine: Routine, scores: Tensor) -> Tensors:
+    return (xp.where(xp.abs(xp.max(scores, axis=1)) < xp.inf, xp.argmax(scores, axis=1), -1),)
+
+
+def encode_classes(xp: Any, routine: Routine, like: Tensor, labels: Tensor) -> Tensors:
+    is_bad = (labels < -1) | (labels >= like.shape[1])
+    return (xp.where(is_bad[:, None], xp.nan, _one_hot(xp, labels, like)),)
+
+
+def _one_hot(xp: Any, labels: Tensor, like: Tensor) -> Tensor:
+    return xp.astype(labels[:, None] == numbers(xp, like.shape[1], like), like.dtype)

@@ -1,0 +1,75 @@
+"""The conjugates of the Tsallis entropies: which algorithm serves which α."""
+
+from typing import Any
+
+from fenchel.kernels.primitive import Solution
+from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
+from fenchel.portable.form import Tensor, Tensors, scaled, where_read
+from fenchel.portable.simplex.alpha import deformed_logs, penalty_derivatives
+from fenchel.portable.simplex.classes import SimplexForm
+from fenchel.portable.simplex.jacobian import product, steep_product
+from fenchel.portable.simplex.newton import gentle_entmax, steep_entmax
+from fenchel.portable.simplex.sorted import DEEPEST, entmax15, sparsemax
+
+
+class EntmaxForm(SimplexForm[Entmax]):
+    def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
+        xp, excess, strength = self.xp, self.primitive.alpha - 1, self.primitive.strength
+        scale = min((excess or 1) / strength, xp.finfo(peak.dtype).max)
+        if excess == 0:
+            p = xp.softmax(scores[0] if scale == 1 else (scores[0] - peak) * scale, 1)
+            return Solution(xp.log(xp.max(p, axis=1, keepdims=True)) * -strength, (p,))
+        depth = xp.clip(scaled(peak - scores[0], scale), max=DEEPEST)
+        if excess in (0.5, 1):
+            p = (sparsemax if excess == 1 else entmax15)(xp, depth)
+        elif excess < 1:
+            p = gentle_entmax(xp, -depth, excess, excess)
+        else:
+            p = steep_entmax(xp, scores[0], excess, scale)
+        return Solution(scaled(_value(xp, p, depth, excess), strength), (p,))
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        xp, alpha, (p,) = self.xp, self.primitive.alpha, gradient
+        if alpha > 2:
+            motion = steep_product(xp, p, 2 - alpha, tangents[0])
+        else:
+            weights = p if alpha == 1 else xp.where(p > 0, 1, p) if alpha == 2 else p ** (2 - alpha)
+            motion = product(xp, weights, *where_read(xp, gradient, tangents))
+        return (scaled(motion, 1 / self.primitive.strength),)
+
+
+class LearnedEntmaxForm(SimplexForm[LearnedEntmax]):
+    """The host cannot see α, so every row is solved both as if α ≤ 2 and as if α > 2."""
+
+    def peak(self, scores: Tensors) -> Tensor:
+        xp, alpha = self.xp, scores[1][:, None]
+        return xp.where((alpha >= 1) & (alpha < xp.inf), super().peak(scores), xp.nan)
+
+    def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
+        xp, strength, logits, alpha = self.xp, self.primitive.strength, scores[0], scores[1][:, None]
+        limits = xp.finfo(logits.dtype)
+        # So small an excess gives softmax to the last bit.
+        excess = xp.clip(alpha - 1, min=limits.eps**2)
+        scale = xp.clip(excess / strength, max=limits.max)
+        depth = xp.clip((peak - logits) * scale, max=DEEPEST)
+        gentle = gentle_entmax(xp, -depth, xp.clip(excess, max=1 - limits.eps), 1.0)
+        p = xp.where(excess > 1, steep_entmax(xp, logits, xp.clip(excess, min=1 + limits.eps), scale), gentle)
+        value = scaled(_value(xp, p, depth, excess), strength)
+        if not want_gradient:
+            return Solution(value)
+        slope = penalty_derivatives(xp, p, alpha, deformed_logs(xp, p, alpha - 1, 1))[1]
+        return Solution(value, (p, slope[:, 0] * -strength))
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        xp, strength, p = self.xp, self.primitive.strength, gradient[0]
+        alpha, alpha_tangent = scores[1][:, None], tangents[1][:, None]
+        logs = deformed_logs(xp, p, alpha - 1, 2)
+        motion = steep_product(xp, p, 2 - alpha, scaled(tangents[0], 1 / strength) - alpha_tangent * logs[1])
+        moved = xp.sum(logs[1] * motion, axis=1, keepdims=True)
+        return motion, xp.addcmul(moved, penalty_derivatives(xp, p, alpha, logs)[2], alpha_tangent)[:, 0] * -strength
+
+
+def _value(xp: Any, p: Tensor, depth: Tensor, excess: Any) -> Tensor:
+    """The conjugate over the strength. On the support, p^excess is the largest such power less the depth."""
+    fall = xp.expm1(xp.log(xp.max(p, axis=1, keepdims=True)) * excess) / excess
+    return (fall + xp.sum(p * depth, axis=1, keepdims=True)) / (-1 - excess)
