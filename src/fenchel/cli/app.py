@@ -1,0 +1,206 @@
+"""The commands' arguments. Each imports its code only when it runs, so that `--help` is quick."""
+
+import enum
+import io
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fenchel.cli.problem import InputError
+from fenchel.cli.terminal import tell
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+class Architecture(enum.StrEnum):
+    LINEAR = "linear"
+    UNARY = "unary"
+    PAIRWISE = "pairwise"
+    SPEN = "spen"
+    CONCAVE_SPEN = "concave-spen"
+
+
+class DecimalMark(enum.StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+_MARKS = {None: None, DecimalMark.POINT: ".", DecimalMark.COMMA: ","}
+_READING, _COLUMNS, _TRAINING = "Reading the table", "Columns", "Training"
+
+
+def _columns(flag: str, help: str, panel: str | None = _COLUMNS) -> object:
+    return typer.Option(flag, metavar="COLUMN", help=f"{help} May be repeated.", rich_help_panel=panel)
+
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, ARFF or LIBSVM file, compressed or not.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that fenchel fit wrote.")]
+Encoding = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="For text not in UTF-8, UTF-16 or Windows-1252.", rich_help_panel=_READING),
+]
+Decimal = Annotated[
+    DecimalMark | None,
+    typer.Option(help="The decimal mark, if numbers like 1,234 leave it unclear.", rich_help_panel=_READING),
+]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print no notes and no progress.")]
+
+
+def main() -> None:
+    """Run the command line."""
+    # A class's name must not stop the run on a terminal that cannot show it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="fenchel")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        versions = [found.version for found in metadata.distributions(name="fenchel")]
+        print("fenchel", versions[0] if versions else "(not installed)")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Train classifiers that answer with a short list: one of these, and none of the rest."""
+
+
+@app.command()
+def demo() -> None:
+    """Compare softmax, 1.5-entmax and sparsemax on handwritten digits."""
+    from fenchel.cli.commands import demo
+
+    demo.run()
+
+
+@app.command()
+def fit(
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    target: Annotated[
+        list[str] | None,
+        _columns("--target", "The column of classes, the last by default; or each of several 0/1 labels."),
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="MULAN_XML", help="A file that names the label columns.", rich_help_panel=_COLUMNS),
+    ] = None,
+    ignore: Annotated[list[str] | None, _columns("--ignore", "A column to leave out.")] = None,
+    categorical: Annotated[
+        list[str] | None, _columns("--categorical", "A column of categories, though it looks like numbers.")
+    ] = None,
+    model: Annotated[
+        Architecture,
+        typer.Option(
+            metavar="KIND",
+            help="linear, or for several labels an energy network: unary, pairwise, spen or concave-spen.",
+            rich_help_panel=_TRAINING,
+        ),
+    ] = Architecture.LINEAR,
+    alpha: Annotated[
+        float,
+        typer.Option(help="1 is softmax, 2 sparsemax; larger gives shorter lists.", rich_help_panel=_TRAINING),
+    ] = 1.5,
+    C: Annotated[
+        float | None,
+        typer.Option(
+            "--C",
+            "-C",
+            help="The inverse strength of a linear model's penalty. Chosen on held-out rows by default.",
+            rich_help_panel=_TRAINING,
+        ),
+    ] = None,
+    weight_decay: Annotated[
+        float | None,
+        typer.Option(
+            help="An energy network's penalty. Chosen on held-out rows by default.", rich_help_panel=_TRAINING
+        ),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(help="Seeds the held-out rows and the first weights.", rich_help_panel=_TRAINING)
+    ] = 0,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quiet: Quiet = False,
+) -> None:
+    """Train a classifier on a table and save it."""
+    with _plain_messages():
+        from fenchel.cli.commands import fit
+        from fenchel.cli.models.training import Recipe
+        from fenchel.cli.tables.read import Source
+
+        columns = fit.Columns(target or [], labels, ignore or [], categorical or [])
+        recipe = Recipe(model.value, alpha, C, weight_decay, seed)
+        fit.run(Source(data, encoding, _MARKS[decimal]), output, columns, recipe, quiet)
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT.csv", help="The file to write, instead of standard output."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _columns("--keep", "A column to copy to the output, such as an ID.", None)
+    ] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quiet: Quiet = False,
+) -> None:
+    """Write each row's label and short list as CSV."""
+    with _plain_messages():
+        from fenchel.cli.commands import predict
+        from fenchel.cli.tables.read import Source
+
+        predict.run(model, Source(data, encoding, _MARKS[decimal]), output, keep or [], probabilities, quiet)
+
+
+@app.command()
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    quiet: Quiet = False,
+) -> None:
+    """Score a model on a labelled table, beside a trivial baseline."""
+    with _plain_messages():
+        from fenchel.cli.commands import evaluate
+        from fenchel.cli.tables.read import Source
+
+        evaluate.run(model, Source(data, encoding, _MARKS[decimal]), json, quiet)
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Turn warnings, and the faults that a user can mend, into single lines."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+        try:
+            yield
+            return
+        except BrokenPipeError:
+            raise  # Typer exits quietly, as `| head` expects.
+        except OSError as error:
+            cause = str(InputError(error.strerror or str(error), error.filename))
+        except MemoryError:
+            cause = "there is not enough memory for this table"
+        except InputError as error:
+            cause = str(error)
+    tell(f"Error: {cause}")
+    raise typer.Exit(1)

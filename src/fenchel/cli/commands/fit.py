@@ -1,0 +1,73 @@
+"""`fenchel fit`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fenchel.cli import limits
+from fenchel.cli.models.columns import sort_columns
+from fenchel.cli.models.features import Features, dense
+from fenchel.cli.models.model import Model
+from fenchel.cli.models.storage import save_model
+from fenchel.cli.models.target import Target, labelled_rows
+from fenchel.cli.models.training import Recipe, train_energy, train_linear
+from fenchel.cli.output import check_destination
+from fenchel.cli.problem import InputError, counted, listed, quoted
+from fenchel.cli.tables.mulan import read_label_names
+from fenchel.cli.tables.read import Source, read_table
+from fenchel.cli.tables.table import Table
+from fenchel.cli.terminal import Reporter
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user said about the table's columns."""
+
+    targets: list[str]
+    labels_file: Path | None
+    ignored: list[str]
+    categorical: list[str]
+
+
+def run(source: Source, output: Path, columns: Columns, recipe: Recipe, quiet: bool) -> None:
+    reporter = Reporter(quiet)
+    check_destination(output, source.path, columns.labels_file)
+    with reporter.working("Reading the table"):
+        table, target, features = _study(source, columns)
+        X, y = features.encode(table), target.encode(table)
+    limits.check_dense_size(table.path, "the weights", len(target.labels), features.width)
+    if recipe.model != "linear":
+        if not target.is_multilabel:
+            cause = f"--model {recipe.model} needs several 0/1 label columns, from --labels or a repeated --target"
+            raise table.error(f"{cause}; for one column of classes use --model linear")
+        X = dense(table, X)
+    if target.is_multilabel and (y == y[0]).all():
+        raise table.error("every row has the same labels; training needs rows that differ")
+
+    # Notes wait until here, so that a faulty table gets its one line alone.
+    labels = counted(len(target.labels), *(("label",) if target.is_multilabel else ("class", "classes")))
+    reporter.say(f"Read {counted(len(table), 'row')} with {labels}: {listed(target.labels)}.", *table.notes)
+    predictor = (train_linear if recipe.model == "linear" else train_energy)(X, y, recipe, reporter)
+    frequencies = y.mean(axis=0) if target.is_multilabel else np.bincount(y) / len(y)
+    save_model(Model(features, target, frequencies, predictor), output)
+    reporter.say(f"Saved the {recipe.model} model to {output}.")
+
+
+def _study(source: Source, columns: Columns) -> tuple[Table, Target, Features]:
+    """The labelled rows, and how to encode their target and features."""
+    if columns.targets and columns.labels_file:
+        raise InputError("give either --target or --labels, not both")
+    wanted = read_label_names(columns.labels_file) if columns.labels_file else columns.targets
+    table = read_table(source, wanted)
+    ignored, categorical = set(table.find(columns.ignored)), set(table.find(columns.categorical))
+    names = [name for name in table.names if name not in ignored]
+    chosen = set(table.find(wanted) or names[-1:])
+    if chosen & ignored or not chosen:
+        raise table.error("--ignore leaves out the target")
+    if not wanted and table.format != "libsvm":
+        table.notes.append(f"The target is the last column, {quoted(names[-1])}; --target or --labels names another.")
+    targets = [name for name in names if name in chosen]
+    table = labelled_rows(table, targets)
+    kinds = sort_columns(table, [name for name in names if name not in chosen], categorical)
+    return table, Target.learn(table, targets), Features.learn(table, *kinds)

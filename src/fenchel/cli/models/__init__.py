@@ -1,0 +1,1 @@
+"""What `fenchel fit` learns from a table, and the file that holds it."""

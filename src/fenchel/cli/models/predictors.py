@@ -1,0 +1,58 @@
+"""The two kinds of trained weights: linear, and an energy network."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fenchel.cli.models.features import Floats
+from fenchel.cli.problem import InputError
+from fenchel.regularizers.one_vs_all import OneVsAll
+from fenchel.regularizers.tsallis import Tsallis
+
+
+@dataclass(frozen=True)
+class Linear:
+    """It predicts without scikit-learn, so a model file does not depend on an estimator's attributes."""
+
+    kind: ClassVar[str] = "linear"
+    takes_sparse: ClassVar[bool] = True
+
+    weights: Floats
+    intercepts: Floats
+    alpha: float
+    C: float
+    is_multilabel: bool
+
+    def probabilities(self, X: Any) -> Floats:
+        return np.asarray(regularizer(self.alpha, self.is_multilabel).predict(X @ self.weights.T + self.intercepts))
+
+    def export(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        return {"alpha": self.alpha, "C": self.C}, {"weights": self.weights, "intercepts": self.intercepts}
+
+
+@dataclass(frozen=True)
+class Energy:
+    kind: ClassVar[str] = "energy"
+    takes_sparse: ClassVar[bool] = False
+
+    estimator: Any
+
+    def probabilities(self, X: Floats) -> Floats:
+        return np.asarray(self.estimator.predict_proba(X), np.float64)
+
+    def export(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        settings, arrays = self.estimator._export()
+        return settings, arrays
+
+
+def regularizer(alpha: float, is_multilabel: bool) -> Tsallis | OneVsAll:
+    return OneVsAll(Tsallis(alpha)) if is_multilabel else Tsallis(alpha)
+
+
+def require_torch(path: Path | None = None) -> None:
+    if find_spec("torch") is None or find_spec("array_api_compat") is None:
+        raise InputError("energy networks need PyTorch; install it with: pip install 'fenchel[torch]'", path)

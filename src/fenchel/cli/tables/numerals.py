@@ -1,0 +1,91 @@
+"""Numbers as people write them: 1.5, 1,5, 1 234,5, (1.5), $1,200, 45%."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MISSING = re.compile(r"(?i)|n\.?/?a\.?|<na>|[+-]?nan|null|none|missing|\\n|\?|\.|-+|#n/a|#name\?|#[a-z/0]+!")
+_PLAIN = str.maketrans("−–—－＋．，\xa0\u202f\u2009’", "----+.,   '", "$€£¥₹")
+_UNSIGNED = {
+    mark: re.compile(
+        rf"(?i)((\d+|(?!0)\d{{1,3}}([{group} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf(inity)?"
+    )
+    for mark, group in [".,", ",."]
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column's numbers. The two readings differ only in cells like 1,234, and are NaN where there is no number."""
+
+    by_mark: dict[str, NDArray[np.float64]]
+    is_text: NDArray[np.bool_]
+    # The decimal marks of the cells that can be read one way only.
+    marks: frozenset[str]
+
+
+def read_number(text: str, mark: str) -> float | None:
+    """The number that `text` is with `mark` as the decimal mark, if any."""
+    text, divisor = text.translate(_PLAIN).strip(), 1
+    if text.endswith("%"):
+        text, divisor = text[:-1].strip(), 100
+    if text[:1] == "(" and text[-1:] == ")":
+        text, divisor = text[1:-1], -divisor
+    elif text.startswith(("+", "-")):
+        text, divisor = text[1:], -divisor if text[0] == "-" else divisor
+    elif text.endswith("-"):
+        text, divisor = text[:-1], -divisor
+    if not _UNSIGNED[mark].fullmatch(text):
+        return None
+    digits = text.replace("," if mark == "." else ".", "").replace(" ", "").replace("'", "").replace(",", ".")
+    try:
+        return float(digits) / divisor
+    except ValueError:  # Case-insensitive matching admits the Turkish ı in "inf".
+        return None
+
+
+def as_number(text: str) -> float | None:
+    """The number that `text` is with either decimal mark, if any."""
+    number = read_number(text, ".")
+    return read_number(text, ",") if number is None else number
+
+
+def read_column(cells: NDArray[Any]) -> Reading:
+    return _read_plain(cells) or _read_each(cells)
+
+
+def _read_plain(cells: NDArray[Any]) -> Reading | None:
+    """The usual column, in one conversion: plain numbers with one evident decimal mark."""
+    present = [sign for sign in ".,_" if (np.strings.find(cells, sign) >= 0).any()]
+    if present not in ([], ["."], [","]):
+        return None
+    plain = np.strings.replace(cells, ",", ".") if present == [","] else cells
+    is_filled, values = plain != "", np.full(len(cells), math.nan)
+    try:
+        with np.errstate(over="ignore"):
+            values[is_filled] = plain[is_filled].astype(np.float64)
+    except ValueError:
+        return None
+    for mark in present:
+        if not any(mark in cell and read_number(cell, "," if mark == "." else ".") is None for cell in cells):
+            return None
+    return Reading({".": values, ",": values}, np.zeros(len(cells), bool), frozenset(present))
+
+
+def _read_each(cells: NDArray[Any]) -> Reading:
+    spellings, codes = np.unique(cells, return_inverse=True)
+    values, is_text, marks = np.full((2, len(spellings)), math.nan), np.zeros(len(spellings), bool), set()
+    for index, text in enumerate(spellings.tolist()):
+        point, comma = read_number(text, "."), read_number(text, ",")
+        if point is None and comma is None:
+            is_text[index] = not _MISSING.fullmatch(text.translate(_PLAIN).strip())
+        elif point is None or comma is None:
+            values[:, index] = comma if point is None else point
+            marks.add("," if point is None else ".")
+        else:
+            values[:, index] = point, comma
+    return Reading({".": values[0, codes], ",": values[1, codes]}, is_text[codes], frozenset(marks))

@@ -1,0 +1,49 @@
+"""Reading a table in any of the formats."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fenchel.cli.tables.delimited import read_delimited
+from fenchel.cli.tables.table import Table
+from fenchel.cli.tables.text import numbered_lines, read_text
+from fenchel.cli.tables.weka import read_arff
+
+_LIBSVM_START = re.compile(r"([-+.,\deE]+\s+)?(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:|\s*#|$)")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table's file, and what the user said about how it is written."""
+
+    path: Path
+    encoding: str | None = None
+    decimal: str | None = None
+
+
+def read_table(source: Source, expected: Sequence[str] = ()) -> Table:
+    """Read a table with at least one row. `expected` holds names that its columns should have."""
+    path, notes = source.path, list[str]()
+    text = read_text(path, source.encoding, notes)
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    start = list(itertools.islice((line for _, line in numbered_lines(text) if line[0] not in "%#"), 20))
+    if ".arff" in suffixes or (start and start[0].lower().startswith("@relation")):
+        table = read_arff(path, text)
+    elif suffixes & {".libsvm", ".svm", ".svmlight"} or _is_libsvm(start):
+        # Its reader loads scikit-learn, which predicting from the other formats can do without.
+        from fenchel.cli.tables.libsvm import read_libsvm
+
+        table = read_libsvm(path, text)
+    else:
+        table = replace(read_delimited(path, text, expected), decimal=source.decimal)
+    if len(table) == 0:
+        raise table.error("the table has no rows of values")
+    return replace(table, notes=notes + table.notes)
+
+
+def _is_libsvm(start: list[str]) -> bool:
+    # A row of zeros is its label alone.
+    paired = [line for line in start if not re.fullmatch(r"[-+.,\d]+", line)]
+    return bool(paired) and _LIBSVM_START.match(paired[0]) is not None

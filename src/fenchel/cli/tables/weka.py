@@ -1,0 +1,155 @@
+"""Weka's ARFF, dense and sparse.
+
+liac-arff reads the rows. The declarations are read here, since it refuses tabs and dates, keeps the
+backslash in a quoted name, and takes exponential time on a malformed list of values.
+"""
+
+import csv
+import itertools
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import arff
+import numpy as np
+from scipy import sparse
+
+from fenchel.cli import limits
+from fenchel.cli.problem import InputError, counted, listed, quoted
+from fenchel.cli.tables.spelling import tidy
+from fenchel.cli.tables.table import TEXT, Kind, Table, gather
+from fenchel.cli.tables.text import numbered_lines
+
+Lines = Iterator[tuple[int, str]]
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
+_NAME = rf"""{_QUOTED}|[^\s{{'"][^\s{{]*+"""
+_ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_NAME})\s*(?:\{{(.*)\}}\s*(?:%.*)?$|([a-z]+))")
+_KINDS: dict[str, Kind | None] = {
+    "numeric": "number",
+    "real": "number",
+    "integer": "number",
+    "date": "date",
+    "string": None,
+}
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    name: str
+    kind: Kind | None
+    values: list[str] | None = None
+
+
+def read_arff(path: Path, text: str) -> Table:
+    lines = ((number, line) for number, line in numbered_lines(text) if not line.startswith("%"))
+    attributes = _read_declarations(path, lines)
+    first = list(itertools.islice(lines, 1))
+    is_sparse = bool(first) and first[0][1].startswith("{")
+    rows = _read_rows(path, itertools.chain(first, lines), len(attributes), is_sparse)
+    names = [attribute.name for attribute in attributes]
+    declared = {attribute.name: attribute.kind for attribute in attributes if attribute.kind}
+    if is_sparse:
+        numbers, cells, matrix, positions = _gather_sparse(path, rows, attributes)
+    else:
+        numbers, block = gather(path, ((line, [value or "" for value in row]) for line, row in rows), len(names))
+        cells, matrix, positions = dict(zip(names, block.T, strict=True)), None, {}
+    table = Table(path, "arff", names, numbers, cells, matrix, positions, declared, decimal=".")
+    for attribute in attributes:
+        if attribute.values is not None and attribute.name in cells:
+            column = cells[attribute.name]
+            if undeclared := set(column.tolist()) - {"", *attribute.values}:
+                row = next(row for row, value in enumerate(column) if value in undeclared)
+                raise table.error(_undeclared(column[row], attribute.values), row, attribute.name)
+    return table
+
+
+def _undeclared(value: str, values: list[str]) -> str:
+    return f"{quoted(value)} is not among the declared values {listed(values)}"
+
+
+def _read_declarations(path: Path, lines: Lines) -> list[_Attribute]:
+    attributes: dict[str, _Attribute] = {}
+    for number, line in lines:
+        if line.lower().startswith("@data") and attributes:
+            return list(attributes.values())
+        if line.lower().startswith("@relation"):
+            continue
+        if not (match := _ATTRIBUTE.match(line)):
+            raise InputError(f"expected '@attribute NAME TYPE' and then '@data', got {quoted(line)}", path, number)
+        name = tidy(_unquoted(match[1]))
+        if name in attributes or not name:
+            raise InputError(f"each attribute needs a name of its own, got {quoted(name)}", path, number)
+        if match[2] is not None:
+            values = [_unquoted(value) for value in re.findall(rf"{_QUOTED}|[^,\s][^,]*", match[2])]
+            # Sparse files declare thousands of words as {0,1}; as numbers they stay sparse.
+            attributes[name] = _Attribute(name, "number" if values == ["0", "1"] else "category", values)
+        elif match[3].lower() in _KINDS:
+            attributes[name] = _Attribute(name, _KINDS[match[3].lower()])
+        else:
+            cause = f"expected the type numeric, string, date or {{values}}, got {quoted(match[3])}"
+            raise InputError(cause, path, number, name)
+    raise InputError("the file ends before '@data'", path)
+
+
+def _unquoted(token: str) -> str:
+    if not re.fullmatch(_QUOTED, token):
+        return token.strip()
+    return re.sub(
+        r"\\(.)", lambda match: {"t": "\t", "n": "\n", "r": "\r"}.get(match[1], match[1]), token[1:-1]
+    ).strip()
+
+
+def _read_rows(path: Path, lines: Lines, width: int, is_sparse: bool) -> Iterator[tuple[int, Any]]:
+    """Each row's line and its values as text, None where missing: a list, or a dict by position if sparse."""
+    number = 0
+
+    def source() -> Iterator[str]:
+        nonlocal number
+        yield from ["@relation table", *(f"@attribute a{index} string" for index in range(width)), "@data"]
+        for number, line in lines:
+            if line.startswith("{") != is_sparse:
+                raise InputError("dense and sparse rows are mixed", path, number)
+            yield line
+
+    try:
+        for row in arff.load(source(), return_type=arff.LOD_GEN if is_sparse else arff.DENSE_GEN)["data"]:
+            yield number, row
+    except arff.BadDataFormat:
+        raise InputError(f"the row does not fit the {counted(width, 'declared attribute')}", path, number) from None
+    except (arff.ArffException, ValueError, csv.Error):
+        cause = "the row is malformed: look for an open quote or brace, an unquoted space, or a row weight"
+        raise InputError(cause, path, number) from None
+
+
+def _gather_sparse(path: Path, rows: Iterator[tuple[int, Any]], attributes: list[_Attribute]) -> tuple[Any, ...]:
+    """The line numbers, the text columns, and the matrix of the numeric ones with their positions in it."""
+    words: dict[int, dict[int, str]] = {i: {} for i, attribute in enumerate(attributes) if attribute.kind != "number"}
+    lines, starts, indices, values = array("q"), array("q", [0]), array("q"), array("d")
+    for line, row in rows:
+        for index, value in row.items():
+            attribute = attributes[index]
+            if index in words:
+                words[index][len(lines)] = (value or "").strip()
+                continue
+            if attribute.values and value is not None and value not in attribute.values:
+                raise InputError(_undeclared(value, attribute.values), path, line, attribute.name)
+            try:
+                values.append(math.nan if value is None else float(value))
+            except ValueError:
+                raise InputError(f"expected a number, got {quoted(value)}", path, line, attribute.name) from None
+            indices.append(index)
+        lines.append(line)
+        starts.append(len(values))
+    limits.check_dense_size(path, "the table's categories", len(lines), len(words))
+    cells = {}
+    for index, given in words.items():
+        # A nominal value that is left out is the first one declared.
+        column = cells[attributes[index].name] = np.full(len(lines), (attributes[index].values or [""])[0], TEXT)
+        column[np.array(list(given), np.intp)] = list(given.values())
+    matrix = sparse.csr_array((values, indices, starts), shape=(len(lines), len(attributes))).tocsc()
+    positions = {attribute.name: index for index, attribute in enumerate(attributes) if index not in words}
+    return np.array(lines), cells, matrix, positions
