@@ -11,15 +11,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fenchel import arguments
 from fenchel.errors import ConvergenceWarning
-from fenchel.estimators.linear import fista, lbfgs, targets
+from fenchel.estimators.linear import dual, fista, lbfgs, targets
 from fenchel.estimators.linear.problem import Features, Fit, Problem, Stopping, with_first_option
 from fenchel.kernels.primitive import Array
 from fenchel.regularizers.entropy import Entropy
 from fenchel.regularizers.one_vs_all import OneVsAll
 from fenchel.regularizers.tsallis import Tsallis, is_array
-
-# A gradient computed in float32 is too coarse for a tolerance below this.
-_FLOAT32_TOLERANCE = 1e-5
 
 
 class FYClassifier(ClassifierMixin, BaseEstimator):
@@ -74,7 +71,7 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
         solver: str = "auto",
         fit_intercept: bool = True,
         class_weight: Any = None,
-        tol: float = 1e-4,
+        tol: float = 1e-5,
         max_iter: int = 10_000,
         random_state: Any = None,
         verbose: int = 0,
@@ -101,7 +98,7 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
         regularizer, goal = self._read_targets(y, targets.example_weights(sample_weight, len(y)), entropy)
         if not goal.weights.any():
             raise ValueError(f"class_weight must leave some example a weight above zero, got {self.class_weight!r}")
-        features = _working_copy(X, keeps_float32=solver == "lbfgs" and self.tol >= _FLOAT32_TOLERANCE)
+        features = _working_copy(X, keeps_float32=solver == "lbfgs")
         penalties = float(1 - self.l1_ratio) / float(self.C), float(self.l1_ratio) / float(self.C)
         fit = self._solve(solver, Problem(features, goal, entropy, *penalties, bool(self.fit_intercept)))
         # Adding a constant to the scores of all classes changes nothing.
@@ -180,6 +177,11 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, got {self.fit_intercept!r}")
         solver = arguments.choice("solver", self.solver, ("auto", "lbfgs", "fista", "dual"))
+        if solver == "dual" and (self.l1_ratio == 1 or np.isinf(self.C)):
+            raise ValueError(
+                f"solver='dual' needs some L2 penalty, so a finite C and l1_ratio below 1, got C={self.C} and "
+                f"l1_ratio={self.l1_ratio}; use solver='fista' or 'lbfgs'"
+            )
         return solver if solver != "auto" else "fista" if self.l1_ratio > 0 else "lbfgs"
 
     def _read_targets(self, y: Array, weights: Array, entropy: Entropy) -> tuple[Entropy | OneVsAll, targets.Targets]:
@@ -203,7 +205,10 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
                 print(f"{solver} {iteration:5d}: objective per example {mean:.8g}, {measure} {residual:.2g}")
 
         stopping = Stopping(float(self.tol), int(self.max_iter), report)
-        fit = (lbfgs if solver == "lbfgs" else fista).solve(problem, stopping)
+        if solver == "dual":
+            fit = dual.solve(problem, stopping, check_random_state(self.random_state))
+        else:
+            fit = (lbfgs if solver == "lbfgs" else fista).solve(problem, stopping)
         if not fit.residual <= self.tol:
             remedy = "raise max_iter, standardise X or lower C" if fit.iterations >= self.max_iter else "raise tol"
             warnings.warn(
@@ -229,7 +234,7 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
 
 def _working_copy(X: Features, keeps_float32: bool) -> Features:
     """X in a form that solvers can rely on; it is copied only if it must change."""
-    if not keeps_float32:
+    if sparse.issparse(X) or not keeps_float32:
         X = X.astype(np.float64, copy=False)
     if not sparse.issparse(X):
         return X if X.flags.forc else np.ascontiguousarray(X)

@@ -17,7 +17,6 @@ from fenchel.kernels.primitive import Array
 # Up to this many features per output, XᵀX costs no more than a few gradients.
 _WHITENED_FEATURES_PER_OUTPUT = 32
 _WHITENED_FEATURES = (256, 2048)
-_BLOCK_ENTRIES = 2**18
 
 
 @dataclass(frozen=True)
@@ -54,17 +53,15 @@ def feature_means(problem: Problem) -> Array:
     """What may be subtracted from the features at no cost: their weighted means, given an intercept."""
     if not problem.fit_intercept:
         return np.zeros(problem.features.shape[1])
-    shares = (problem.row_weights / problem.total_weight).astype(problem.features.dtype)
-    return np.asarray(shares @ problem.features, np.float64)
+    shares = problem.row_weights / problem.total_weight
+    return np.asarray(sum(shares[rows] @ features for rows, features in problem.blocks()))
 
 
 def rescaled(problem: Problem) -> Coordinates:
     """Coordinates that scale each feature alone, so that an L1 penalty stays separable."""
     features, mean = problem.features, feature_means(problem)
     if sparse.issparse(features):
-        squares = type(features)(
-            (np.square(features.data, dtype=float), features.indices, features.indptr), features.shape
-        )
+        squares = type(features)((features.data**2, features.indices, features.indptr), features.shape)
         variance = np.maximum(problem.row_weights @ squares / problem.total_weight - mean**2, 0)
     else:
         variance = sum(np.einsum("ij,ij->j", block, block) for block in _centred_blocks(problem, mean))
@@ -92,7 +89,7 @@ def whitened(problem: Problem) -> Coordinates:
 
 def _ridge(problem: Problem, variance: Array, mean: Array) -> Array:
     """The penalty's share of the diagonal, with a floor that keeps rounding errors from being magnified."""
-    rounding = np.finfo(problem.features.dtype).eps
+    rounding = np.finfo(float).eps
     ridge = problem.l2 / (curvature(problem) * problem.total_weight) + rounding**0.5 * variance + rounding * mean**2
     if not np.isfinite(ridge).all():
         raise ValueError("X must have features whose squares are finite numbers; scale it down")
@@ -102,8 +99,7 @@ def _ridge(problem: Problem, variance: Array, mean: Array) -> Array:
 def _centred_blocks(problem: Problem, mean: Array) -> Iterator[Array]:
     """Blocks of rows B, such that Σ BᵀB is the weighted covariance."""
     roots = np.sqrt(problem.row_weights / problem.total_weight)[:, None]
-    rows = max(_BLOCK_ENTRIES // len(mean), 64)
-    for start in range(0, len(roots), rows):
-        block = problem.features[start : start + rows] - mean
-        block *= roots[start : start + rows]
+    for rows, features in problem.blocks():
+        block = features - mean
+        block *= roots[rows]
         yield block

@@ -21,16 +21,16 @@ def solve(problem: Problem, stopping: Stopping) -> Fit:
     scales = np.append(coordinates.basis, [[0.0]], axis=0)
     l1, l2 = problem.l1 * scales, problem.l2 * scales**2
     point = ahead = np.zeros((len(scales), problem.targets.outputs))
-    scores = ahead_scores = problem.scores(*coordinates.model(point))
+    scores = ahead_scores = np.zeros((problem.features.shape[0], problem.targets.outputs))
     step, momentum = 1 / (curvature(problem) * problem.total_weight), 1.0
     for iteration in range(1, stopping.max_iter + 1):
         ahead_loss, ahead_slopes = problem.loss(ahead_scores)
-        gradient = coordinates.gradient(*problem.pull_back(ahead_slopes))
+        gradient = coordinates.gradient(problem.features.T @ ahead_slopes, ahead_slopes.sum(axis=0))
         last, last_scores = point, scores
         for _ in range(_MOST_HALVINGS):
             point = soft_threshold(ahead - step * gradient, step * l1) / (1 + step * l2)
             coef, intercept = coordinates.model(point)
-            scores = problem.scores(coef, intercept)
+            scores = problem.features @ coef + intercept
             loss, slopes = problem.loss(scores)
             move, score_move = point - ahead, scores - ahead_scores
             # Two bounds on how far the loss rose above its tangent. The second survives rounding.

@@ -1,11 +1,12 @@
 """The objective that every solver minimises, and what a solver returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from fenchel.estimators.linear.targets import Targets
 from fenchel.kernels.primitive import Array
@@ -15,6 +16,9 @@ from fenchel.regularizers.entropy import Entropy
 
 # A dense array or a CSR matrix, one row per example.
 Features: TypeAlias = Any
+
+_BLOCK_ENTRIES = 2**19
+_LEAST_BLOCK_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -39,33 +43,47 @@ class Problem:
 
     @cached_property
     def target_penalties(self) -> Array:
-        """Ω of each choice's target, flat. It is zero at a label."""
+        """Ω of each choice's target, shaped like the weights. It is zero at a label."""
         truth = self.targets.truth
-        return np.zeros(truth.size) if truth.ndim == 2 else np.asarray(self.entropy.penalty(truth[:, 0]))
+        return np.zeros(truth.shape) if truth.ndim == 2 else np.asarray(self.entropy.penalty(truth))
 
     @cached_property
     def _is_weighted(self) -> bool:
         return bool((self.targets.weights != 1).any())
 
-    def scores(self, coef: Array, intercept: Array) -> Array:
-        scores: Array = self.features @ coef.astype(self.features.dtype, copy=False)
-        scores += intercept.astype(scores.dtype, copy=False)
-        return scores
+    def blocks(self) -> Iterator[tuple[slice, Features]]:
+        """Runs of rows that stay in the cache, and their features. Sparse ones come whole."""
+        if sparse.issparse(self.features):
+            yield slice(None), self.features
+            return
+        size = max(_BLOCK_ENTRIES // (self.features.shape[1] + self.targets.outputs), _LEAST_BLOCK_ROWS)
+        for start in range(0, len(self.features), size):
+            yield slice(start, start + size), self.features[start : start + size]
 
-    def pull_back(self, slopes: Array) -> tuple[Array, Array]:
-        """From a gradient in the scores to the gradients in W and b."""
-        return (slopes.T @ self.features).T, np.ones(len(slopes), slopes.dtype) @ slopes
+    def gradient(self, coef: Array, intercept: Array, dtype: type) -> tuple[float, Array, Array]:
+        """The objective without its L1 term, and the gradients in W and b. Products with X are taken in `dtype`."""
+        value, coef_gradient, intercept_gradient = self.l2 / 2 * np.vdot(coef, coef), self.l2 * coef, 0 * intercept
+        coef, intercept = coef.astype(dtype, copy=False), intercept.astype(dtype, copy=False)
+        for rows, block in self.blocks():
+            features = block.astype(dtype, copy=False)
+            scores = features @ coef
+            scores += intercept
+            loss, slopes = self.loss(scores, rows)
+            value += loss
+            coef_gradient += features.T @ slopes
+            intercept_gradient += np.ones(len(slopes), dtype) @ slopes
+        return float(value), coef_gradient, intercept_gradient
 
-    def loss(self, scores: Array) -> tuple[float, Array]:
-        """The weighted sum of the losses, and its gradient in the scores."""
-        truth, weights, is_paired = self.targets.truth, self.targets.weights, self.targets.options == 2
+    def loss(self, scores: Array, rows: slice = slice(None)) -> tuple[float, Array]:
+        """The weighted sum of the losses of these rows, and its gradient in their scores."""
+        truth, weights, is_paired = self.targets.truth[rows], self.targets.weights[rows], self.targets.options == 2
         choices = with_first_option(scores).reshape(-1, 2) if is_paired else scores
         if truth.ndim == 2:
             losses, slopes, *_ = execute(Solve(ClassLoss(self.entropy._primitive), 1, True), [choices, truth.ravel()])
         else:
             choices = choices - choices.max(axis=1, keepdims=True)
             conjugates, slopes, *_ = execute(Solve(self.entropy._primitive, 1, True), [choices])
-            losses = conjugates + self.target_penalties - np.einsum("ij,ij->i", choices, truth[:, 0])
+            losses = conjugates + self.target_penalties[rows, 0] - np.einsum("ij,ij->i", choices, truth[:, 0])
             slopes -= truth[:, 0]
         if is_paired:
             slopes = np.ascontiguousarray(slopes[:, 1]).reshape(scores.shape)

@@ -1,0 +1,51 @@
+"""From dual points to a model, and a duality gap that bounds its distance from the optimum."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fenchel.estimators.linear.problem import Problem, soft_threshold
+from fenchel.kernels.primitive import Array
+
+# A perfect fit has an objective of zero, against which no gap is small.
+_LEAST_OBJECTIVE_PER_WEIGHT = 1e-9
+
+
+class Certificate(NamedTuple):
+    coef: Array
+    dual_coef: Array
+    objective: float
+    relative_gap: float
+
+
+def certify(problem: Problem, truth: Array, points: Array, support: Array, intercept: Array) -> Certificate:
+    """`truth` and `points` are `[examples, choices, options]`, and equal outside the rows `support`."""
+    targets = problem.targets
+    truth, points, weights = truth[support], points[support], targets.weights[support]
+    if problem.fit_intercept:
+        points = _balanced(truth, points, weights)
+    pulls = (truth - points) * weights[..., None]
+    dual_coef = np.zeros((len(targets.weights), targets.outputs))
+    dual_coef[support] = pulls[..., 1] if targets.options == 2 else pulls[:, 0]
+    coef = soft_threshold(problem.features.T @ dual_coef, problem.l1) / problem.l2
+    primal = problem.loss(problem.features @ coef + intercept)[0] + problem.penalty(coef)
+    penalties = problem.entropy.penalty(points) - problem.target_penalties[support]
+    dual = -np.vdot(weights, penalties) - problem.l2 / 2 * np.square(coef).sum()
+    scale = max(primal, _LEAST_OBJECTIVE_PER_WEIGHT * problem.total_weight * problem.entropy.strength)
+    return Certificate(coef, dual_coef, primal, max(float((primal - dual) / scale), 0.0))
+
+
+def _balanced(truth: Array, points: Array, weights: Array) -> Array:
+    """The points with each class's total mass made that of the truth, as an intercept demands.
+
+    Only then is the dual objective a lower bound. Classes with too much are scaled down, and what
+    each point loses goes to the classes with too little. A point that equals its target stays.
+    """
+    moves = (points != truth).any(axis=2) * weights
+    excess, mass = np.einsum("ic,ico->co", moves, points - truth), np.einsum("ic,ico->co", moves, points)
+    shares = np.divide(excess, mass, out=np.zeros_like(excess), where=excess > 0).clip(max=1)
+    lack = np.maximum(-excess, 0)
+    np.divide(lack, lack.sum(axis=1, keepdims=True), out=lack, where=lack > 0)
+    taken = points * shares * (moves > 0)[..., None]
+    balanced: Array = points - taken + taken.sum(axis=2, keepdims=True) * lack
+    return balanced

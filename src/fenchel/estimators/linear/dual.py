@@ -1,0 +1,93 @@
+"""The dual problem by coordinate ascent, stopped on the duality gap."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import row_norms
+
+from fenchel.estimators.linear.certificate import certify
+from fenchel.estimators.linear.coordinates import curvature, feature_means
+from fenchel.estimators.linear.problem import Fit, Problem, Stopping
+from fenchel.kernels.linear.step import EntropyShape
+from fenchel.kernels.linear.sweep import PADDING, Data, State, gini_sweep, power_sweep
+from fenchel.kernels.primitive import Array
+from fenchel.regularizers.entropy import Entropy
+from fenchel.regularizers.tsallis import TsallisFamily
+
+_MOST_SUPPORT_SWEEPS = 30
+_FIRST_CHECK = 3
+_ABSENT_SCORE = 40.0
+# The intercept acts like a constant feature with this share of an example's squared norm.
+_INTERCEPT_SHARE = 0.1
+# Past this, the logarithm of a norm's power leaves the range of float64.
+_LARGEST_EXPONENT = 600
+
+
+def solve(problem: Problem, stopping: Stopping, random: np.random.RandomState) -> Fit:
+    shape = _shape(problem.entropy, problem.targets.options)
+    sweep = gini_sweep if (shape[0], shape[2]) == (2, 0) else power_sweep
+    # Features far from zero make all examples alike, and each step undoes the last.
+    mean = np.zeros(problem.features.shape[1])
+    if problem.fit_intercept and not sparse.issparse(problem.features):
+        mean = feature_means(problem)
+        problem = replace(problem, features=np.subtract(problem.features, mean, order="C"))
+    data, outputs = _data(problem), problem.targets.outputs
+    sums, is_support = np.zeros(len(mean) * outputs + PADDING), np.zeros(len(data.truth), bool)
+    state = State(data.truth.copy(), sums, _first_intercept(problem, data), np.zeros(outputs), is_support)
+    rows, shuffler = np.flatnonzero(problem.row_weights), np.random.default_rng(random.randint(2**31 - 1))
+    epoch, wait, gap = 0, _FIRST_CHECK, math.inf
+    while True:
+        for _ in range(wait := min(wait, stopping.max_iter - epoch)):
+            sweep(shuffler.permutation(rows), data, state, shape)
+            # Most examples beyond the margin stay there, so the others get up to as much time again.
+            support = np.flatnonzero(is_support)
+            for _ in range(min(len(rows) // max(len(support), 1) - 1, _MOST_SUPPORT_SWEEPS)):
+                sweep(shuffler.permutation(support), data, state, shape)
+        epoch += wait
+        found = certify(problem, data.truth, state.points, np.flatnonzero(is_support), state.intercept)
+        stopping.report(epoch, found.objective, found.relative_gap)
+        if not found.relative_gap > stopping.tol or epoch >= stopping.max_iter:
+            return Fit(found.coef, state.intercept - mean @ found.coef, epoch, found.relative_gap, found.dual_coef)
+        wait, gap = _next_wait(epoch, wait, gap, found.relative_gap, stopping.tol), found.relative_gap
+
+
+def _next_wait(epoch: int, waited: int, earlier: float, gap: float, tol: float) -> int:
+    """The passes until the gap is due to reach `tol`, at most as many again: a check costs several."""
+    if not (tol > 0 and gap < earlier < math.inf):
+        return epoch
+    return min(math.ceil(waited * math.log(gap / tol) / math.log(earlier / gap)) + 1, epoch)
+
+
+def _first_intercept(problem: Problem, data: Data) -> Array:
+    """Zero, but far down for a class that never occurs: under Shannon the steps would only creep there."""
+    is_absent = np.einsum("ic,ico->co", data.weights, data.truth) == 0
+    scores = is_absent * (-_ABSENT_SCORE * problem.entropy.strength * problem.fit_intercept)
+    return np.array(scores[:, 1] - scores[:, 0] if problem.targets.options == 2 else scores[0], np.float64)
+
+
+def _shape(entropy: Entropy, options: int) -> EntropyShape:
+    strength = float(entropy.strength)
+    if isinstance(entropy, TsallisFamily):
+        return entropy._alpha, strength, 0.0
+    raise NotImplementedError(f"solver='dual' has no coordinate step for {entropy!r}; use solver='lbfgs' or 'fista'")
+
+
+def _data(problem: Problem) -> Data:
+    features, targets = problem.features, problem.targets
+    if sparse.issparse(features):
+        values, columns, starts = features.data, features.indices, features.indptr
+    else:
+        values, columns = features.ravel(), np.zeros(0, np.int32)
+        starts = np.arange(features.shape[0] + 1) * features.shape[1]
+    norms = row_norms(features, squared=True) / problem.l2
+    if not np.isfinite(norms).all():
+        raise ValueError("X must have rows whose squared norm times C is a finite number; scale it down")
+    # Under a strong penalty the norms vanish, and the intercept must still move.
+    pace = _INTERCEPT_SHARE * np.average(norms, weights=problem.row_weights)
+    rho = float(max(pace, 1 / (curvature(problem) * problem.total_weight))) * problem.fit_intercept
+    arrays = (values, columns, starts.astype(np.int64), norms + rho, targets.weights, targets.points())
+    # Any other layout or flag would compile the kernel again.
+    plain = [np.require(array, requirements="CAWE") for array in arrays]
+    return Data._make([*plain, problem.l2, problem.l1 / problem.l2, rho])
