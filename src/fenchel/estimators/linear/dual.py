@@ -14,6 +14,8 @@ from fenchel.kernels.linear.step import EntropyShape
 from fenchel.kernels.linear.sweep import PADDING, Data, State, gini_sweep, power_sweep
 from fenchel.kernels.primitive import Array
 from fenchel.regularizers.entropy import Entropy
+from fenchel.regularizers.norm import NormEntropy, SquaredNormEntropy
+from fenchel.regularizers.renyi import Renyi
 from fenchel.regularizers.tsallis import TsallisFamily
 
 _MOST_SUPPORT_SWEEPS = 30
@@ -21,7 +23,7 @@ _FIRST_CHECK = 3
 _ABSENT_SCORE = 40.0
 # The intercept acts like a constant feature with this share of an example's squared norm.
 _INTERCEPT_SHARE = 0.1
-# Past this, the logarithm of a norm's power leaves the range of float64.
+# Past this logarithm, Σ p^q leaves the range of float64.
 _LARGEST_EXPONENT = 600
 
 
@@ -71,6 +73,10 @@ def _shape(entropy: Entropy, options: int) -> EntropyShape:
     strength = float(entropy.strength)
     if isinstance(entropy, TsallisFamily):
         return entropy._alpha, strength, 0.0
+    if isinstance(entropy, Renyi):
+        return float(entropy.beta), strength * entropy.beta, -1.0 if entropy.beta < 1 else 0.0
+    if isinstance(entropy, NormEntropy | SquaredNormEntropy) and entropy.q * math.log(options) < _LARGEST_EXPONENT:
+        return float(entropy.q), strength * (entropy.q - 1), entropy._degree / entropy.q - 1
     raise NotImplementedError(f"solver='dual' has no coordinate step for {entropy!r}; use solver='lbfgs' or 'fista'")
 
 

@@ -12,7 +12,7 @@ from fenchel.kernels.primitive import Array
 
 # Where products with a large dense X dominate, the first steps take them in float32, at twice the speed.
 # That ends once a step gains less than this share of the objective.
-_COARSE_LEAST_GAIN = 5e-7
+_COARSE_LEAST_GAIN = 5e-8
 _COARSE_LEAST_ENTRIES = 2**20
 _COARSE_LEAST_OUTPUTS = 8
 
