@@ -1,4 +1,4 @@
-"""Accelerated proximal ascent on Φ - Ω, with a step, a line search and momentum for each example."""
+"""Proximal ascent on Φ - Ω, accelerated by spectral steps, with a line search for each example."""
 
 import math
 import warnings
@@ -15,7 +15,9 @@ from fenchel.errors import ConvergenceWarning
 # From points `[rows, k]` to Φ and its gradient there, neither with a graph.
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-_GROWTH = 1.25
+_MEMORY = 0.85
+# An example gives up once this many of its steps were lost in rounding.
+_STALLS = 8
 # A point this far out has run away.
 _HORIZON = 1e15
 
@@ -59,6 +61,7 @@ class _Iterate(NamedTuple):
     scores: Tensor
     point: Tensor
     direction: Tensor
+    lag: Tensor
     value: Tensor
     # How much of the value may be rounding.
     noise: Tensor
@@ -75,49 +78,50 @@ def _evaluate(objective: Objective, geometry: Geometry, scores: Tensor) -> _Iter
     energy, slope = objective(point)
     penalty = geometry.penalty(point)
     size = energy.abs() + penalty.abs() + (slope * point).abs().sum(-1)
-    direction, residual = geometry.ascent(scores, point, slope)
-    return _Iterate(scores, point, direction, energy - penalty, size * torch.finfo(point.dtype).eps ** 0.75, residual)
+    direction, lag = geometry.ascent(scores, point, slope)
+    noise = size * torch.finfo(point.dtype).eps ** 0.75
+    return _Iterate(scores, point, direction, lag, energy - penalty, noise, largest(lag))
+
+
+def _next_step(geometry: Geometry, here: _Iterate, trial: _Iterate, step: Tensor, is_taken: Tensor) -> Tensor:
+    """The inverse of the curvature just met: Barzilai and Borwein's long step, or the short one if they differ."""
+    moved, turn = trial.point - here.point, trial.direction - here.direction
+    bend = -dot(turn, moved)
+    long = torch.where(bend > 0, dot(trial.scores - here.scores, moved) / bend, math.inf)
+    short = bend / dot(turn, geometry.pull(turn, moved, trial.lag - here.lag))
+    spectral = torch.where((short > 0) & (short < 0.7 * long), short, long)
+    ratio = torch.where(is_taken, (spectral / step).clamp(1e-3, 1e3), (long / step).clamp(0.1, 0.5))
+    return (step * ratio.nan_to_num(0.1)).clamp(max=geometry.longest_step)
 
 
 @torch.no_grad()
 def ascend(objective: Objective, geometry: Geometry, scores: Tensor, limits: Limits) -> Maximum:
-    """Climb from the point of `scores`. The value never falls by more than its rounding.
+    """Climb from the point of `scores`, and never end below it by more than rounding.
 
-    Each iteration tries one step per example, so no example waits for another's line search. A step
-    that fails loses its momentum and is shortened to the curvature that it met.
+    Each iteration tries one step per example, so none waits for another's line search. Spectral steps
+    are fast only if they may go down now and then, so a step may spend `credit` from earlier gains.
     """
     tol, epsilon = limits.tolerance(scores), torch.finfo(scores.dtype).eps
     here = _evaluate(objective, geometry, scores)
-    step = torch.full_like(here.value, 1 / (geometry.stiffness or 1))
-    streak, momentum = torch.zeros_like(step), torch.zeros_like(step)
-    drift = turn = torch.zeros_like(scores)
+    step, credit = torch.full_like(here.value, 1 / (geometry.stiffness or 1)), torch.zeros_like(here.value)
+    stalls = torch.zeros_like(step)
     is_stalled = is_loose = torch.zeros_like(step, dtype=torch.bool)
     for _ in range(limits.iterations()):
-        is_active = (here.residual > tol) & here.value.isfinite() & ~is_stalled & ~is_loose
+        is_active = (here.residual > tol) & here.value.isfinite() & ~(is_stalled | is_loose)
         if not is_active.any():
             break
-        # Nesterov's method, written for the points where it takes gradients.
-        weight = momentum[:, None]
-        shift = torch.addcmul(here.direction, weight, turn).mul_(step[:, None]).addcmul_(weight, drift)
-        trial = _evaluate(objective, geometry, torch.where(is_active[:, None], here.scores + shift, here.scores))
-        moved, drift, turn = trial.point - here.point, trial.scores - here.scores, trial.direction - here.direction
-        before, bend = dot(here.direction, moved), -dot(turn, moved)
+        shift = here.direction * (step * is_active)[:, None]
+        trial = _evaluate(objective, geometry, here.scores + shift)
         # Near the top the values differ by rounding alone, but the slopes still tell.
-        gain = trial.value - here.value
-        is_better = (gain > here.noise) | ((gain >= -here.noise) & (2 * before >= bend))
-        is_better &= is_active & trial.residual.isfinite()
-        is_stalled = is_stalled | (
-            is_active & (momentum == 0) & (drift.abs() <= epsilon * here.scores.abs().clamp(min=1e-3)).all(-1)
-        )
-        safe = torch.where(bend > 0, dot(drift, moved) / bend, math.inf).nan_to_num(0)
-        shortest = torch.where(is_better | (momentum > 0), 0.5, 0.1)
-        longest = torch.where(is_better, _GROWTH, torch.where(momentum > 0, 0.8, 0.5))
-        step = (step * (safe / step).clamp(shortest, longest)).clamp(max=geometry.longest_step)
-        streak = (streak + 1) * is_better
-        root = (step / safe).clamp(max=1).sqrt()
-        momentum = torch.minimum(streak / (streak + 3), (1 - root) / (1 + root)).nan_to_num(0)
-        drift, turn = drift.nan_to_num(0, 0, 0), turn.nan_to_num(0, 0, 0)
-        here = _Iterate(*_merge(is_better, trial, here))
+        gain, estimate = trial.value - here.value, dot(here.direction + trial.direction, trial.point - here.point) / 2
+        balance = credit + torch.where(gain.abs() <= here.noise, estimate, gain)
+        is_taken = is_active & (balance >= 0) & trial.residual.isfinite()
+        credit = _MEMORY * torch.where(is_taken, balance, credit)
+        is_tiny = ((trial.scores - here.scores).abs() <= epsilon * here.scores.abs().clamp(min=1e-3)).all(-1)
+        stalls = stalls + (is_tiny & is_active)
+        is_stalled = stalls >= _STALLS
+        step = _next_step(geometry, here, trial, step, is_taken)
+        here = _Iterate(*_merge(is_taken, trial, here))
         if not geometry.is_bounded:
             is_loose = (largest(here.point) > _HORIZON) & (here.residual > tol)
     converged = here.residual <= tol

@@ -71,7 +71,11 @@ class Geometry:
         raise NotImplementedError
 
     def ascent(self, scores: Tensor, point: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
-        """Given ∇Φ: the gradient of Φ - Ω, and how far the point is from the prediction at ∇Φ."""
+        """Given ∇Φ: the gradient of Φ - Ω, and the lag of the point behind the prediction at ∇Φ."""
+        raise NotImplementedError
+
+    def pull(self, turn: Tensor, moved: Tensor, lag_change: Tensor) -> Tensor:
+        """Roughly the Jacobian of `locate` times `turn`, from what one step changed: gradient, point and lag."""
         raise NotImplementedError
 
     def jacobian(self, point: Tensor, slope: Tensor) -> Product:
@@ -134,9 +138,12 @@ class Projected(Geometry):
     def ascent(self, scores: Tensor, point: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
         direction = self.tangent(point, slope - self.penalty_slope(point))
         if self.is_simplex:
-            return direction, largest(self._response(point, direction) - point)
+            return direction, self._response(point, direction) - point
         # Clipping the step, and not its end, keeps a step that the point's rounding would swallow.
-        return direction, largest((direction / (self.curvature or 1)).clamp(self.low - point, self.high - point))
+        return direction, (direction / (self.curvature or 1)).clamp(self.low - point, self.high - point)
+
+    def pull(self, turn: Tensor, moved: Tensor, lag_change: Tensor) -> Tensor:
+        return turn * (moved != 0)
 
     def jacobian(self, point: Tensor, slope: Tensor) -> Product:
         response = self._response(point, self.tangent(point, slope - self.penalty_slope(point)))
@@ -171,7 +178,10 @@ class Mirrored(Geometry):
         return self.regularizer._slope(_as_batch(point), (point,))[0].nan_to_num(math.nan, 0, 0)
 
     def ascent(self, scores: Tensor, point: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
-        return self.tangent(point, slope - scores), largest(self.predict(slope) - point)
+        return self.tangent(point, slope - scores), self.predict(slope) - point
+
+    def pull(self, turn: Tensor, moved: Tensor, lag_change: Tensor) -> Tensor:
+        return lag_change
 
     def jacobian(self, point: Tensor, slope: Tensor) -> Product:
         with torch.enable_grad():
