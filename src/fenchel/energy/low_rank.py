@@ -23,7 +23,7 @@ _NEWTON_STEPS = 200
 
 
 def link_of(geometry: Geometry) -> BoxLink | Primitive | None:
-    """The regularizer as the primitive takes it; None if the dual is not twice differentiable."""
+    """The regularizer as the primitive takes it; None if no primitive has Ω* with its Hessian."""
     if isinstance(geometry, Projected):
         if not geometry.curvature:
             return None
@@ -36,7 +36,7 @@ def link_of(geometry: Geometry) -> BoxLink | Primitive | None:
     if isinstance(regularizer, OneVsAll) and isinstance(entropy, TsallisFamily) and entropy._alpha == 1:
         return LogisticLink(0.0, 1.0, float(entropy.strength), 0.0)
     if isinstance(regularizer, OneVsAll):
-        return None
+        return regularizer._closed_form
     return None if getattr(entropy, "d2h", True) is None else regularizer._primitive
 
 

@@ -1,0 +1,116 @@
+"""The network of an energy estimator in torch, and its training."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from fenchel import energy
+from fenchel.energy.geometry import geometry_of
+from fenchel.estimators.energy_design import Design, Schedule, Weights
+from fenchel.kernels.primitive import Array
+
+_LOSSES: dict[str, Callable[..., Any]] = {
+    "fenchel-young": energy.Generalized.loss,
+    "energy": energy.energy_loss,
+    "perceptron": energy.perceptron_loss,
+    "cross-entropy": energy.cross_entropy_loss,
+}
+# Adam's own steps are noisier than an inner maximum that is off by this much.
+_TRAINING_TOLERANCE = 1e-3
+_PREDICTED_ROWS = 4096
+
+
+class _Network:
+    def __init__(self, design: Design, weights: Weights, dtype: torch.dtype, tol: float | None) -> None:
+        self.design = design
+        self.weights = {name: torch.nn.Parameter(torch.tensor(each, dtype=dtype)) for name, each in weights.items()}
+        self.omega = energy.Generalized(design.regularizer, self._coupling(), gradient=design.gradient, tol=tol)
+
+    def _coupling(self) -> torch.nn.Module:
+        design = self.design
+        if not design.model.endswith("spen"):
+            return energy.Pairwise() if design.model == "pairwise" else energy.Bilinear()
+        # On the meta device its own initialisation draws nothing from the user's generator.
+        with torch.device("meta"):
+            concave = design.model == "concave-spen"
+            prior = energy.SPEN(design.outputs, design.prior_hidden, concave=concave, activation=design.activation)
+        prior.hidden.weight, prior.hidden.bias = self.weights["prior_hidden.weight"], self.weights["prior_hidden.bias"]
+        prior.output.weight = self.weights["prior_output.weight"]
+        return prior
+
+    def _layer(self, name: str, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(inputs, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def inputs(self, features: torch.Tensor) -> Any:
+        """The coupling's v."""
+        unary = self._layer("unary", self._layer("hidden", features).relu())
+        if self.design.model != "pairwise":
+            return unary
+        return unary, self._layer("factor", features).view(*unary.shape, self.design.rank)
+
+
+def predict(design: Design, weights: Weights, features: Array) -> Array:
+    """In float64, so that a row's result does not depend on the rows beside it."""
+    network = _Network(design, weights, torch.float64, None)
+    with torch.no_grad():
+        parts = torch.from_numpy(features).split(_PREDICTED_ROWS)
+        return torch.cat([network.omega.predict(network.inputs(part.double())) for part in parts]).numpy()
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()  # type: ignore[no-untyped-call]
+def train(
+    design: Design,
+    schedule: Schedule,
+    weight_decay: float,
+    data: tuple[Array, Array],
+    seed: int,
+    on_epoch: Callable[[], None],
+) -> Weights:
+    """Adam on the mean loss plus weight_decay · ‖weights‖² / 2, with a rate that falls to zero."""
+    random = np.random.default_rng(seed)
+    features, targets = (torch.tensor(each, dtype=torch.float32) for each in data)
+    start = design.initial_weights(random, _constant_scores(design, data[1]))
+    network = _Network(design, start, torch.float32, _TRAINING_TOLERANCE if design.model.endswith("spen") else None)
+    groups = [
+        {"params": [each for name, each in network.weights.items() if name.endswith(kind)], "weight_decay": decay}
+        for kind, decay in [("weight", weight_decay), ("bias", 0.0)]
+    ]
+    optimizer = torch.optim.Adam(groups, fused=True)
+    batches = math.ceil(len(features) / schedule.batch_size)
+    for epoch in range(schedule.epochs):
+        parts: Any = np.array_split(random.permutation(len(features)), batches) if batches > 1 else [slice(None)]
+        for number, rows in enumerate(parts):
+            progress = (epoch + number / batches) / schedule.epochs
+            for group in optimizer.param_groups:
+                group["lr"] = schedule.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+            optimizer.zero_grad()
+            loss = _LOSSES[design.loss](network.omega, network.inputs(features[rows]), targets[rows]).mean()
+            _require_finite(loss.detach(), epoch, schedule)
+            loss.backward()
+            optimizer.step()
+        on_epoch()
+    for each in network.weights.values():
+        _require_finite(each.detach(), schedule.epochs - 1, schedule)
+    with torch.no_grad():
+        _require_finite(network.omega.conjugate(network.inputs(features[rows])), schedule.epochs - 1, schedule)
+    return {name: each.detach().numpy() for name, each in network.weights.items()}
+
+
+def _constant_scores(design: Design, targets: Array) -> Array:
+    """The scores whose prediction is the mean target, which is ∇Ω there."""
+    geometry = geometry_of(design.regularizer)
+    mean = torch.tensor(targets.mean(axis=0, dtype=np.float64, keepdims=True))
+    scores: Array = geometry.penalty_slope(geometry.locate(geometry.scores_at(mean))[1])[0].numpy()
+    return scores
+
+
+def _require_finite(values: torch.Tensor, epoch: int, schedule: Schedule) -> None:
+    if not values.isfinite().all():
+        raise ValueError(
+            f"the fit diverged in epoch {epoch + 1}: its loss or weights are no longer finite; "
+            f"lower learning_rate from {schedule.learning_rate:g}, or raise weight_decay"
+        )
