@@ -65,13 +65,13 @@ def eliminate(work: Array, swaps: Array, length: int, single_root: bool, last: i
         swaps[k] = 1 if k == last else k
         swap(work, WEIGHTS, length, k, swaps[k])
     for m in range(1, length + 1):
-        for at in range(0, length + 1, lanes):
-            row = simd.exp(simd.load(work, (WEIGHTS, m, at)))
-            simd.store(work, (WEIGHTS, m, at), row)
-            simd.store(work, (TOTALS, m, at), row)
+        for at in range(0, length + 1, simd.WIDE * lanes):
+            row = simd.exp(simd.load_wide(work, (WEIGHTS, m, at)))
+            simd.store_wide(work, (WEIGHTS, m, at), row)
+            simd.store_wide(work, (TOTALS, m, at), row)
 
     # The weight dropped from each row, in units of TINY, travels along routes like any other.
-    dropped, log_partition, root_gain = np.ones(length + 1), 0.0, 1.0
+    dropped, log_partition, root_gain = np.ones(length + 4), 0.0, 1.0
     for k in range(length, 0, -1):
         sums = simd.splat(work, 0.0)
         for at in range(0, k, lanes):
@@ -86,14 +86,27 @@ def eliminate(work: Array, swaps: Array, length: int, single_root: bool, last: i
             return np.nan
         root_gain += work[EXITS, k, 0]
         log_partition += np.log(pivot)
-        for m in range(1, k):
-            entry = work[TOTALS, m, k] if work[TOTALS, m, k] >= TINY else 0.0
-            work[ENTRIES, m, k] = entry
-            dropped[m] += entry * error
+        # Rows are short, so four share a loop.
+        for m in range(0, k, 4):
+            first, second = _enter(work, dropped, m, k, error), _enter(work, dropped, m + 1, k, error)
+            third, fourth = _enter(work, dropped, m + 2, k, error), _enter(work, dropped, m + 3, k, error)
             for at in range(0, k, lanes):
-                row = simd.load(work, (TOTALS, m, at)) + entry * simd.load(work, (EXITS, k, at))
-                simd.store(work, (TOTALS, m, at), row)
+                exits = simd.load(work, (EXITS, k, at))
+                simd.store(work, (TOTALS, m, at), simd.load(work, (TOTALS, m, at)) + first * exits)
+                simd.store(work, (TOTALS, m + 1, at), simd.load(work, (TOTALS, m + 1, at)) + second * exits)
+                simd.store(work, (TOTALS, m + 2, at), simd.load(work, (TOTALS, m + 2, at)) + third * exits)
+                simd.store(work, (TOTALS, m + 3, at), simd.load(work, (TOTALS, m + 3, at)) + fourth * exits)
     return log_partition
+
+
+@inline
+def _enter(work: Array, dropped: Array, m: int, k: int, error: float) -> float:
+    """Record and return w[m, k], or 0 unless m is a remaining word."""
+    total = work[TOTALS, m, k]
+    entry = total if (total >= TINY) & (m > 0) & (m < k) else 0.0
+    work[ENTRIES, m, k] = entry
+    dropped[m] += entry * error
+    return entry
 
 
 @subroutine

@@ -26,14 +26,11 @@ class MatrixTree(Primitive):
         check_lengths("lengths", context[0], scores[0].shape[1])
         marginals = np.zeros(scores[0].shape if want_gradient else (0, 0, 0), scores[0].dtype)
         value = self._run(_solve, scores[0], context[0], marginals)
-        if not want_gradient:
-            return Solution(value)
-        marginals[np.isnan(value)] = np.nan
-        return Solution(value, (marginals,))
+        return Solution(value, (marginals,) if want_gradient else ())
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
         products = np.zeros_like(scores[0])
-        products[np.isnan(self._run(_multiply, scores[0], context[0], tangents[0], products))] = np.nan
+        self._run(_multiply, scores[0], context[0], tangents[0], products)
         return (products,)
 
     def _run(self, driver: Callable[..., None], scores: Array, lengths: Array, *arrays: Array) -> Array:
@@ -41,7 +38,7 @@ class MatrixTree(Primitive):
         value, examples, words = np.empty(len(scores)), np.arange(len(scores)), scores.shape[1]
         arguments = (scores, lengths, self.single_root, self.strength, value, *arrays)
         over_rows(driver, len(examples), 4 * words**2 + 0.1 * words**3, examples, None, *arguments)
-        examples = np.flatnonzero(np.isnan(value))
+        examples = examples[np.isnan(value)]
         over_rows(driver, len(examples), 20 * words**2 + words**3, examples, True, *arguments)
         return value
 
@@ -49,8 +46,8 @@ class MatrixTree(Primitive):
 @inline
 def _workspace(planes: int, words: int) -> Arrays:
     """The matrices, and for each position the one it was swapped with before its word left."""
-    width = words + 1 + -(words + 1) % simd.lanes(0.0)
-    return np.zeros((planes, words + 1, width)), np.empty(words + 1, np.int64)
+    width = words + 1 + -(words + 1) % (simd.WIDE * simd.lanes(0.0))
+    return np.zeros((planes, width, width)), np.empty(words + 1, np.int64)
 
 
 @subroutine
@@ -81,7 +78,9 @@ def _solve(
         length = lengths[example]
         is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
         value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
-        if len(marginals) and np.isfinite(value[example]):
+        if len(marginals) and not is_number:
+            marginals[example] = np.nan
+        elif len(marginals) and np.isfinite(value[example]):
             find_rates(work, length, single_root, logs)
             for word in range(1, length + 1):
                 for at in range(0, length + 1, simd.lanes(work)):
@@ -109,7 +108,9 @@ def _multiply(
         length = lengths[example]
         is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
         value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
-        if np.isfinite(value[example]):
+        if not is_number:
+            products[example] = np.nan
+        elif np.isfinite(value[example]):
             for word in range(length):
                 for head in range(length + 1):
                     work[TANGENTS, word + 1, head] = tangents[example, word, head] / strength

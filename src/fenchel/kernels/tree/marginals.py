@@ -31,18 +31,41 @@ def find_rates(work: Array, length: int, single_root: bool, logs: bool | None) -
             simd.store(work, (_RECIPROCALS, k, at), simd.where(total >= TINY, 1 / total, zero))
             simd.store(work, (RATES, k, at), zero)
         children = 0.0
-        for m in range(1, k):
-            entry, flows = work[ENTRIES, m, k], zero
+        # Rows are short, so four share a loop, unless each waits for its exponentials anyway.
+        rest = k - (k - 1) % 4 if logs is None else 1
+        for m in range(1, rest, 4):
+            first = second = third = fourth = zero
             for at in range(0, k, lanes):
-                flow = simd.load(work, (RATES, m, at)) * _route(work, entry, m, k, at, logs)
+                one, two = _flow(work, m, k, at, logs), _flow(work, m + 1, k, at, logs)
+                three, four = _flow(work, m + 2, k, at, logs), _flow(work, m + 3, k, at, logs)
+                simd.store(work, (RATES, k, at), simd.load(work, (RATES, k, at)) + one + two + three + four)
+                first, second, third, fourth = first + one, second + two, third + three, fourth + four
+            children += _adopt(work, m, k, first) + _adopt(work, m + 1, k, second)
+            children += _adopt(work, m + 2, k, third) + _adopt(work, m + 3, k, fourth)
+        for m in range(rest, k):
+            flows = zero
+            for at in range(0, k, lanes):
+                flow = _flow(work, m, k, at, logs)
                 simd.store(work, (RATES, k, at), simd.load(work, (RATES, k, at)) + flow)
                 flows += flow
-            marginal = simd.total(flows)
-            children += marginal
-            work[RATES, m, k] = marginal * work[_RECIPROCALS, m, k]
+            children += _adopt(work, m, k, flows)
         for at in range(0, k, lanes):
             marginals = simd.load(work, (RATES, k, at)) + _chances(work, k, at, single_root, logs) * (1 - children)
             simd.store(work, (RATES, k, at), marginals * simd.load(work, (_RECIPROCALS, k, at)))
+
+
+@inline
+def _flow(work: Array, m: int, k: int, at: int, logs: bool | None) -> Vector:
+    """The marginals of word m's routes through k."""
+    return simd.load(work, (RATES, m, at)) * _route(work, work[ENTRIES, m, k], m, k, at, logs)
+
+
+@inline
+def _adopt(work: Array, m: int, k: int, flows: Vector) -> float:
+    """Set the rate of k heading m from those routes, and return its marginal."""
+    marginal = float(simd.total(flows))
+    work[RATES, m, k] = marginal * work[_RECIPROCALS, m, k]
+    return marginal
 
 
 @subroutine

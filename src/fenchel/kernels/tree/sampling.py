@@ -50,7 +50,7 @@ def _draw(
     start: int, stop: int, scores: Array, lengths: Array, seeds: Array, strength: float, root_sums: Array, draws: Array
 ) -> None:
     nodes, single_root = scores.shape[2], len(root_sums) > 0
-    width = nodes + -nodes % simd.lanes(0.0)
+    width = nodes + -nodes % (simd.WIDE * simd.lanes(0.0))
     arcs, sums, heads = np.empty((nodes, width)), np.empty((nodes, width)), np.empty(nodes, np.int64)
     for example in range(start, stop):
         length = lengths[example]
@@ -108,47 +108,45 @@ def _draw_in_turn(free_arcs: Array, length: int, child: int, key: np.uint64, hea
     hits[levels] = -np.inf
     for node in range(length + 1):
         hits[levels, node, node] = 0
-    _fix(arcs[child], 0)
+    arcs[child] = -np.inf
+    arcs[child, 0] = 0
     for word in range(1, length + 1):
         for level in range(levels - 1, -1, -1):
             if (word - 1) % (1 << level) == 0:
-                _halve(arcs, length, hits[level + 1], hits[level], word, 1 << level, row)
+                _halve(arcs, heads, length, hits[level + 1], hits[level], word, 1 << level)
         _add(arcs[word], hits[0, 0], length, row)
         _accumulate(row, length, row)
         heads[word] = _pick(row, length, uniform(key, word))
-        _fix(arcs[word], heads[word])
 
 
 @subroutine
-def _halve(arcs: Array, length: int, whole: Array, half: Array, first: int, size: int, row: Array) -> None:
+def _halve(arcs: Array, heads: Array, length: int, whole: Array, half: Array, first: int, size: int) -> None:
     """Make the hits of the `size` words from `first` out of those of the enclosing block, `low` to `high`."""
+    exits, row, wide = np.empty(half.shape[1]), np.empty(half.shape[1]), simd.WIDE * simd.lanes(half)
     low = first - (first - 1) % (2 * size)
     high = min(low + 2 * size - 1, length)
     for slot in range(low - 1, high + 1):
         node = slot if slot >= low else 0
-        for at in range(0, length + 1, simd.lanes(half)):
-            simd.store(half, (node, at), simd.load(whole, (node, at)))
-    exits = np.empty(len(row))
+        for at in range(0, length + 1, wide):
+            simd.store_wide(half, (node, at), simd.load_wide(whole, (node, at)))
     while low < first or high >= first + size:
         word, low, high = (low, low + 1, high) if low < first else (high, low, high - 1)
         exits[:] = -np.inf
         for slot in range(low - 1, high + 1):
             node = slot if slot >= low else 0
-            _add(arcs[word], half[node], length, row)
-            exits[node] = _log_sum(row, length)
+            if word < first:
+                exits[node] = half[node, heads[word]]
+            else:
+                _add(arcs[word], half[node], length, row)
+                exits[node] = _log_sum(row, length)
         log_pivot = _log_sum(exits, length)
         for slot in range(low - 1, high + 1):
             node = slot if slot >= low else 0
-            for at in range(0, length + 1 if exits[node] > -np.inf else 0, simd.lanes(half)):
-                direct, route = simd.load(half, (node, at)), simd.load(half, (word, at)) + (exits[node] - log_pivot)
+            for at in range(0, length + 1 if exits[node] > -np.inf else 0, wide):
+                direct = simd.load_wide(half, (node, at))
+                route = simd.load_wide(half, (word, at)) + (exits[node] - log_pivot)
                 both = simd.maximum(direct, route) + simd.log1p(simd.exp(-abs(direct - route)))
-                simd.store(half, (node, at), simd.where(route > -np.inf, both, direct))
-
-
-@inline
-def _fix(row: Array, head: int) -> None:
-    row[:] = -np.inf
-    row[head] = 0
+                simd.store_wide(half, (node, at), simd.where(route > -np.inf, both, direct))
 
 
 @inline
