@@ -2,17 +2,42 @@
 
 from typing import Any
 
+import numpy as np
+
 from fenchel.kernels import simd
 from fenchel.kernels.compiler import inline, kernel
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
 from fenchel.kernels.simplex.rows import store_in_row
 
+# Rows are weighed this many scores at a time, so that no row waits for its own sums.
+_BLOCK_SCORES = 1024
+
 
 @inline
-def _product(s: Vector, tangent: Vector, mean: Vector, scale: float) -> Vector:
+def _weigh(p: Array, tangent: Array, row: int, parameter: Vector, weight: Any, s: Array, slot: int) -> float:
+    """Write a row's weights to `s[slot]`, and return the mean of its tangent under them."""
+    width, classes = simd.lanes(p), p.shape[1]
+    weights = weighted = simd.splat(p, 0)
+    wide = classes - classes % (simd.WIDE * width)
     # Off the support the tangent is not read: it may be the infinite slope of a logarithm.
-    return simd.where(s > 0, s * (tangent - mean) * scale, s)
+    for at in range(0, wide, simd.WIDE * width):
+        several = weight(simd.load_wide(p, (row, at)), simd.widen(parameter))
+        simd.store_wide(s, (slot, at), several)
+        weights += simd.fold(several)
+        weighted += simd.fold(simd.where(several > 0, several * simd.load_wide(tangent, (row, at)), 0))
+    for at in range(wide, classes, width):
+        one = weight(simd.load_part(p, (row, at), classes - at, 0), parameter)
+        simd.store(s, (slot, at), one)
+        weights += one
+        weighted += simd.where(one > 0, one * simd.load_part(tangent, (row, at), classes - at, 0), 0)
+    mean: float = simd.total(weighted) / simd.total(weights)
+    return mean
+
+
+@inline
+def _product(s: Vector, tangent: Vector, mean: float, scale: float) -> Vector:
+    return simd.where(s <= 0, 0, s * (tangent - mean) * scale)
 
 
 @inline
@@ -21,31 +46,21 @@ def product_rows(
 ) -> None:
     """Write `scale` times the product to `out`, with s = weight(p, the row's parameter)."""
     width, classes = simd.lanes(p), p.shape[1]
-    tail = classes % width
-    for row in range(start, stop):
-        begin, parameter = row * classes, simd.splat(p, parameters[row])
-        whole = begin + classes - tail
-        weights = weighted = last = last_tangent = simd.splat(p, 0)
-        if tail:
-            last_tangent = simd.load_part(tangent, whole, tail, 0)
-            weights = last = weight(simd.load_part(p, whole, tail, 0), parameter)
-            weighted = simd.where(last > 0, last * last_tangent, 0)
-        wide = begin + classes - classes % (simd.WIDE * width)
-        for at in range(begin, wide, simd.WIDE * width):
-            several = weight(simd.load_wide(p, at), simd.widen(parameter))
-            simd.store_wide(out, at, several)
-            weights += simd.fold(several)
-            weighted += simd.fold(simd.where(several > 0, several * simd.load_wide(tangent, at), 0))
-        for at in range(wide, whole, width):
-            s = weight(simd.load(p, at), parameter)
-            simd.store(out, at, s)
-            weights += s
-            weighted += simd.where(s > 0, s * simd.load(tangent, at), 0)
-        mean = simd.splat(p, simd.total(weighted) / simd.total(weights))
-        for at in range(begin, whole, width):
-            simd.store(out, at, _product(simd.load(out, at), simd.load(tangent, at), mean, scale))
-        if tail:
-            store_in_row(out, whole, stop * classes, _product(last, last_tangent, mean, scale))
+    whole, together = classes - classes % width, max(1, _BLOCK_SCORES // max(classes, width))
+    s, means = np.empty((together, whole + width), p.dtype), np.empty(together, p.dtype)
+    for first in range(start, stop, together):
+        for row in range(first, min(first + together, stop)):
+            means[row - first] = _weigh(p, tangent, row, simd.splat(p, parameters[row]), weight, s, row - first)
+        for row in range(first, min(first + together, stop)):
+            slot, mean = row - first, means[row - first]
+            for at in range(0, whole, width):
+                simd.store(
+                    out, (row, at), _product(simd.load(s, (slot, at)), simd.load(tangent, (row, at)), mean, scale)
+                )
+            if whole < classes:
+                last = simd.load_part(tangent, (row, whole), classes - whole, 0)
+                product = _product(simd.load(s, (slot, whole)), last, mean, scale)
+                store_in_row(out, row * classes + whole, stop * classes, product)
 
 
 @inline

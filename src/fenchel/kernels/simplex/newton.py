@@ -11,7 +11,7 @@ from fenchel.kernels import simd
 from fenchel.kernels.compiler import inline, kernel
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
-from fenchel.kernels.simplex.rows import across, keep_above, solve_rows
+from fenchel.kernels.simplex.rows import across, group_maxima, keep_above, solve_rows
 from fenchel.kernels.simplex.softmax import BLOCK
 
 Triple = tuple[Vector, Vector, Vector]
@@ -19,6 +19,7 @@ Terms = tuple[Vector, Vector, Vector, Vector]
 
 # Far more than any input needs: each pass short of the root sheds a share of the candidates.
 _MOST_PASSES = 200
+_WARM_PASSES = 3
 
 
 @inline
@@ -48,13 +49,13 @@ def _power_terms(x: Vector, high: Vector, low: Vector, excess: Vector) -> Terms:
 
 
 @inline
-def _sums(work: Array, count: int, high: Vector, low: Vector, excess: Vector, terms: Any) -> Terms:
+def _sums(work: Array, first: int, count: int, high: Vector, low: Vector, excess: Vector, terms: Any) -> Terms:
     width = simd.lanes(work)
     settings = simd.widen(high), simd.widen(low), simd.widen(excess)
     mass = slope = power = bend = simd.splat(work, 0)
-    for block in range(0, count, BLOCK):
+    for block in range(first, first + count, BLOCK):
         block_mass = block_power = simd.splat(work, 0)
-        for at in range(block * width, min(block + BLOCK, count) * width, simd.WIDE * width):
+        for at in range(block * width, min(block + BLOCK, first + count) * width, simd.WIDE * width):
             p, ratio, product, second_ratio = terms(simd.load_wide(work, at), *settings)
             block_mass += simd.fold(p)
             block_power += simd.fold(product)
@@ -91,10 +92,14 @@ def _climb(
     error = rounding / max(1, count * simd.lanes(work) if is_one_row else count)
     high, low, value = simd.splat(work, -1), simd.splat(work, 0), simd.splat(work, 0)
     floor, is_open = high, high == high
-    for number in range(_MOST_PASSES):
+    # The root for some of the scores is a lower bound, and a close one if they are the largest.
+    is_warmed = not is_one_row and count >= 32 and halley_passes == 0
+    first_maximum, maxima = group_maxima(work, count) if is_warmed else (0, 0)
+    for number in range(-_WARM_PASSES * is_warmed, _MOST_PASSES):
         if is_one_row:
             count = keep_above(work, count, floor)
-        mass, slope, power, bend = _sums(work, count, high, low, excess, terms)
+        first, size = (first_maximum, maxima) if number < 0 else (0, count)
+        mass, slope, power, bend = _sums(work, first, size, high, low, excess, terms)
         mass, slope = across(mass, is_one_row), across(slope, is_one_row)
         share, last_step = step(mass, excess, error)
         # A long step could overshoot by its rounding, and leave nothing above the threshold.
@@ -102,9 +107,10 @@ def _climb(
         # The dual objective, which is flat at the root, less the gain of this step.
         dual = (high + 1 + low - rise * (mass - 1) / 2) / excess + (across(power, is_one_row) - 1) / (1 + excess)
         value = simd.where(is_open, dual, value)
-        is_open &= (abs(rise) > last_step) & (abs(mass - 1) > 8 * rounding)
+        if number >= 0:
+            is_open &= (abs(rise) > last_step) & (abs(mass - 1) > 8 * rounding)
         floor = simd.where(is_open, high + 0.99 * rise + 4 * rounding * high, 2)
-        if number < halley_passes:
+        if 0 <= number < halley_passes:
             # Halley's correction saves a pass. It may overshoot, so it stays short of τ = 0.
             curvature = (1 / excess - 1) * (across(bend, is_one_row) / slope - slope / mass)
             correction = simd.minimum(simd.maximum(rise * curvature / 2, 0), 0.5)

@@ -17,9 +17,11 @@ from fenchel.kernels.primitive import Array, Solution
 from fenchel.kernels.simd import Vector
 from fenchel.kernels.threads import over_rows
 
-_LONGEST_TRANSPOSED_ROW = 256
+_LONGEST_TRANSPOSED_ROW = 512
+# `work` has room for this many more vectors after its padding.
+_SPARE = _LONGEST_TRANSPOSED_ROW // simd.WIDE + simd.WIDE
 # A multiple of any lane count.
-ROW_STEP = 16
+_ROW_STEP = 16
 
 
 def solve_all_rows(
@@ -31,7 +33,7 @@ def solve_all_rows(
     settings[0], settings[1] = parameter, np.minimum(scale, np.finfo(scores.dtype).max)
     summary = np.empty((2, rows), scores.dtype)
     out = np.empty((rows if want_gradient else 0, classes), scores.dtype)
-    over_rows(kernel, rows, nanoseconds * (classes + 8), scores, settings, summary, out, step=ROW_STEP)
+    over_rows(kernel, rows, nanoseconds * (classes + 8), scores, settings, summary, out, step=_ROW_STEP)
     peak, value = summary.astype(np.float64)
     return peak, Solution(value, (out,) if want_gradient else ())
 
@@ -52,6 +54,19 @@ def keep_above(work: Array, count: int, threshold: Vector) -> int:
         end += width * simd.any_lane(x >= threshold)
     _pad(work, end)
     return end // width
+
+
+@inline
+def group_maxima(work: Array, count: int) -> tuple[int, int]:
+    """For transposed rows, put the largest of every four scores in the spare room; return where, and how many."""
+    width, first, groups = simd.lanes(work), count + simd.WIDE, (count + 3) // 4
+    for group in range(groups):
+        at = 4 * group * width
+        low = simd.maximum(simd.load(work, at), simd.load(work, at + width))
+        high = simd.maximum(simd.load(work, at + 2 * width), simd.load(work, at + 3 * width))
+        simd.store(work, (first + group) * width, simd.maximum(low, high))
+    _pad(work, (first + groups) * width)
+    return first, groups
 
 
 @inline
@@ -133,7 +148,7 @@ def solve_rows(
     width, classes = simd.lanes(scores), scores.shape[1]
     is_one_row = classes > _LONGEST_TRANSPOSED_ROW
     count, together = ((classes + width - 1) // width, 1) if is_one_row else (classes, width)
-    work = np.empty((count + width + simd.WIDE) * width, scores.dtype)
+    work = np.empty((count + width + simd.WIDE + _SPARE) * width, scores.dtype)
     for row in range(start, stop, together):
         rows = min(together, stop - row)
         parameter, scale = simd.load_part(settings, (0, row), rows, 1), simd.load_part(settings, (1, row), rows, 1)

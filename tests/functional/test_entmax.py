@@ -1,0 +1,123 @@
+import math
+
+import entmax as peer
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import fenchel as fy
+from tests.regularizers import reference
+
+ALPHAS = [1, 1.0001, 1.3, 1.5, 2, 3, 10, 1000]
+INF = math.inf
+
+
+def tensor(values, dtype=torch.float32):
+    return torch.tensor(values, dtype=dtype, requires_grad=True)
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0), dtype=dtype)
+
+
+def test_a_fully_masked_row_gives_zeros():
+    scores = tensor([[1, 0], [-INF, -INF]])
+    p = fy.sparsemax(scores)
+    assert p.tolist() == [[1, 0], [0, 0]]
+    assert torch.autograd.grad(p[:, 0].sum(), scores)[0].tolist() == [[0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("alpha", ALPHAS)
+@pytest.mark.parametrize("learned", [False, True])
+def test_extreme_scores(alpha, learned):
+    limits = torch.finfo(torch.float32)
+    scores = tensor([[1e8, 0], [-1e9, -1e9], [limits.min, limits.min], [limits.max, limits.min], [math.nan, 0]])
+    p = fy.entmax(scores, torch.tensor(float(alpha)) if learned else alpha)
+    assert_close(p, torch.tensor([[1, 0], [0.5, 0.5], [0.5, 0.5], [1, 0], [math.nan] * 2]), equal_nan=True)
+    assert torch.autograd.grad(p[:4].sum(), scores)[0][:4].abs().max() == 0
+
+
+def test_known_values():
+    assert_close(fy.entmax(tensor([1, 0]), 1), tensor([0.7310586, 0.2689414]), rtol=0, atol=1e-7)
+    np.testing.assert_allclose(fy.entmax([0.11, 0], 10), [0.9988839, 0.0011161], atol=1e-7)
+    assert fy.sparsemax(tensor([[1, 2], [0, 0]]), dim=0).tolist() == [[1, 1], [0, 0]]
+    assert fy.entmax([1.0, 1.0, 0.0], INF).tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("alpha", "slope"), [(1.0001, 0.3163927), (1.000001, 0.3163703), (1, 0.3163701)])
+def test_derivative_in_alpha_near_one(alpha, slope, dtype):
+    alpha = tensor(alpha, dtype)
+    (found,) = torch.autograd.grad(fy.entmax(tensor([1, 0, -1], dtype), alpha)[0], alpha)
+    assert found.item() == pytest.approx(slope, abs=5e-7)
+
+
+@pytest.mark.parametrize("alpha", [1, 1.2, 2, 2.7])
+@pytest.mark.parametrize("target", [1, [0.5, 0.25, 0.25, 0]])
+def test_derivative_of_the_loss_in_alpha_matches_sixty_digits(alpha, target):
+    scores, mp = [0.5, 0.25, -0.125, -9.0], reference.mp
+    point = [mp.mpf(each) for each in (np.eye(4)[target] if target == 1 else target)]
+
+    def loss(alpha):
+        p = reference.entmax(scores, alpha)
+        return mp.fdot(p, scores) + reference.tsallis_entropy(p, alpha) - reference.tsallis_entropy(point, alpha)
+
+    learned, step = tensor(alpha, torch.float64), mp.mpf("1e-12")
+    (found,) = torch.autograd.grad(fy.entmax_loss(tensor(scores, torch.float64), target, learned), learned)
+    assert found.item() == pytest.approx(float((loss(alpha + 2 * step) - loss(alpha + step)) / step), abs=1e-8)
+
+
+def test_array_alphas_have_derivatives_in_both_modes():
+    scores, alpha = (normal(2, 5, 3, dtype=torch.float64) / 2).requires_grad_(), tensor([1.2, 1.8, 2.6], torch.float64)
+    labels = torch.tensor([[0, 1, 2], [3, -100, 4]])
+    assert torch.autograd.gradcheck(lambda x, a: fy.entmax(x, a, dim=1), (scores, alpha), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(lambda x, a: fy.entmax_loss(x, labels, a), (scores, alpha))
+    assert_close(fy.entmax(scores, alpha, dim=1)[..., 1], fy.entmax(scores[..., 1], 1.8))
+
+
+@pytest.mark.parametrize("alpha", [0.5, INF, [1.5, 1.5, 1.5], [[1.5]] * 3])
+def test_bad_array_alphas_are_refused(alpha):
+    with pytest.raises(ValueError, match="alpha"):
+        fy.entmax(normal(2, 3), torch.tensor(alpha))
+
+
+def test_a_bad_dim_is_refused():
+    with pytest.raises(ValueError, match="dim"):
+        fy.entmax(normal(2, 3), dim=2)
+
+
+def test_the_second_derivative_of_a_prediction_raises():
+    scores = tensor([1, 0.5, -5])
+    (first,) = torch.autograd.grad(fy.entmax(scores)[0], scores, create_graph=True)
+    with pytest.raises(NotImplementedError):
+        torch.autograd.grad(first[0], scores)
+
+
+def test_many_nearly_equal_bfloat16_scores():
+    scores = (normal(2, 32000) / 1000).bfloat16()
+    assert_close(fy.entmax(scores), peer.entmax15(scores.double()).bfloat16(), rtol=2**-7, atol=1e-9)
+    assert torch.equal(fy.entmax(scores), fy.entmax(scores.float()).bfloat16())
+
+
+@pytest.mark.parametrize("alpha", [1, 1.3, 1.5, 2, 2.5])
+@pytest.mark.parametrize(
+    "shape", [(37, 1), (37, 3), (1, 8), (19, 17), (33, 131), (5, 512), (3, 513), (2, 4099)], ids=str
+)
+def test_every_width_matches_the_peer(alpha, shape):
+    scores, cotangent = normal(2, *shape)
+    wide = scores.double().requires_grad_()
+    exact = wide.softmax(-1) if alpha == 1 else peer.entmax_bisect(wide, alpha, n_iter=70)
+    p = fy.entmax(scores.requires_grad_(), alpha)
+    assert_close(p, exact.float(), rtol=0, atol=1e-6)
+    expected = torch.autograd.grad(exact, wide, cotangent.double())[0].float()
+    assert_close(torch.autograd.grad(p, scores, cotangent)[0], expected, rtol=1e-4, atol=2e-5)
+    assert torch.equal(fy.entmax(scores[-1], alpha), p[-1])
+
+
+@pytest.mark.parametrize("alpha", [1.5, 3])
+def test_an_infinite_cotangent_off_the_support_is_not_read(alpha):
+    scores = tensor([0.1, 0, -9])
+    p = fy.entmax(scores, alpha)
+    expected = torch.autograd.grad(p, scores, torch.tensor([1, 2, 0.0]), retain_graph=True)
+    assert_close(torch.autograd.grad(p, scores, torch.tensor([1, 2, INF])), expected)

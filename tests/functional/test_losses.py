@@ -1,0 +1,109 @@
+import math
+
+import entmax as peer
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, one_hot
+from torch.testing import assert_close
+
+import fenchel as fy
+
+INF = math.inf
+WEIGHT = torch.tensor([0.5, 2.0, 0.0, 1.0], dtype=torch.float64)
+
+
+def draw(shape):
+    generator = torch.Generator().manual_seed(0)
+    scores, other = torch.randn(2, *shape, generator=generator, dtype=torch.float64)
+    axis = int(len(shape) > 1)
+    labels = other.argmax(axis)
+    if axis:
+        labels.view(-1)[1] = -100
+    return scores.requires_grad_(), labels, other.softmax(axis)
+
+
+@pytest.mark.parametrize("shape", [(4,), (6, 4), (3, 4, 5), (2, 4, 2, 4)], ids=str)
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_at_alpha_one_it_is_cross_entropy(shape, is_soft):
+    scores, labels, probabilities = draw(shape)
+    target = probabilities if is_soft else labels
+    for weight in (None, WEIGHT + 0.1, WEIGHT if len(shape) > 1 else None):
+        for reduction in ("mean", "sum", "none"):
+            for smoothing in (0.0, 0.2, 1.0):
+                options = {"weight": weight, "reduction": reduction, "label_smoothing": smoothing}
+                ours, theirs = fy.entmax_loss(scores, target, 1, **options), cross_entropy(scores, target, **options)
+                assert ours.shape == theirs.shape
+                assert_close(*(torch.autograd.grad(each.sum(), scores) for each in (ours, theirs)))
+                if not is_soft and not smoothing:
+                    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("weight", [None, WEIGHT + 0.1])
+def test_smoothing_spreads_over_the_allowed_classes_and_reaches_zero(weight):
+    point = torch.tensor([0.8, 0.1, 0.0, 0.1], dtype=torch.float64) * (1 if weight is None else weight)
+    share, point = point.sum(), point / point.sum()
+    options = {"weight": weight, "label_smoothing": 0.3, "reduction": "sum"}
+    scores = torch.where(point > 0, point, -INF)
+    assert fy.sparsemax_loss(scores, 0, **options) == pytest.approx(0, abs=1e-12)
+    moved = scores + torch.tensor([-0.02, 0.01, 0.0, 0.01])
+    for target in (0, [1.0, 0, 0, 0]):
+        assert_close(fy.sparsemax_loss(moved, target, **options), share * 0.0003)
+
+
+def test_known_values():
+    assert fy.sparsemax_loss(torch.tensor([0, 0, -INF]), 0) == 0.25
+    for scores in (torch.tensor([1e6 + 1, 1e6]), torch.tensor([101, 100], dtype=torch.bfloat16)):
+        for target in (0, [1.0, 0.0]):
+            assert fy.entmax_loss(scores, target).item() == pytest.approx(0.0616559, abs=2e-7)
+    assert fy.sparsemax_loss(torch.tensor([1e30, 1e30]), 0) == 0.25
+
+
+def test_it_matches_the_peer():
+    scores, labels = draw((6, 4))[0], torch.arange(6) % 4
+    assert_close(fy.entmax_loss(scores, labels, reduction="none"), peer.entmax15_loss(scores, labels))
+    assert_close(fy.sparsemax_loss(scores, one_hot(labels), reduction="none"), peer.sparsemax_loss(scores, labels))
+
+
+def test_the_hessian_is_the_jacobian_of_the_prediction():
+    hessian = torch.func.hessian(lambda x: fy.sparsemax_loss(x, 2))(torch.tensor([1, 0.5, -5]))
+    assert hessian.tolist() == [[0.5, -0.5, 0], [-0.5, 0.5, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize("weight", [None, torch.tensor([1.0, 3.0])])
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_ignored_and_forbidden_targets(weight, smoothing):
+    scores = torch.tensor([[math.nan, INF], [0, -INF], [-INF, -INF], [math.nan, 0]], requires_grad=True)
+    options = {"weight": weight, "label_smoothing": smoothing}
+    losses = fy.entmax_loss(scores, [-100, 1, 0, 1], reduction="none", **options)
+    assert_close(losses, torch.tensor([0, INF, INF, math.nan]), equal_nan=True)
+    assert torch.autograd.grad(losses[:3].sum(), scores)[0][:3].abs().max() == 0
+    mean = fy.entmax_loss(scores, [1, 1, 1, 1], ignore_index=1, **options)
+    assert mean == 0
+    assert torch.autograd.grad(mean, scores)[0].abs().max() == 0
+    assert fy.entmax_loss(scores[:0], torch.zeros(0, dtype=torch.long), **options) == 0
+
+
+def test_a_large_half_precision_distribution_is_accepted():
+    scores = torch.randn(2, 32000, generator=torch.Generator().manual_seed(0))
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        assert fy.entmax_loss(scores, scores.softmax(1).to(dtype), 1) == pytest.approx(0, abs=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "name"),
+    [
+        ([0, 4], {}, "got 4 for example 1"),
+        ([-1, 0], {"label_smoothing": 0.1, "weight": WEIGHT}, "got -1"),
+        ([0.0, 1.0], {}, "target must hold integers"),
+        ([0, 1, 2], {}, "target must have shape"),
+        ([[0.5] * 4] * 2, {}, "sum to 1"),
+        ([0, 1], {"weight": [1.0, 2.0]}, "weight"),
+        ([0, 1], {"weight": -WEIGHT}, "weight"),
+        ([0, 1], {"reduction": "avg"}, "reduction"),
+        ([0, 1], {"label_smoothing": 1.5}, "label_smoothing"),
+        ([0, 1], {"ignore_index": 0.5}, "ignore_index"),
+    ],
+)
+def test_bad_arguments_are_named(target, options, name):
+    with pytest.raises((TypeError, ValueError), match=name):
+        fy.entmax_loss(torch.zeros(2, 4), target, **options)
