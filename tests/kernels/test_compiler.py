@@ -1,0 +1,55 @@
+"""The kernel cache, on a private copy of the package."""
+
+import shutil
+
+import pytest
+
+from tests import processes
+
+# A small kernel whose callee lies in another file. Prints the draw and whether the cache served it.
+SCRIPT = """
+    import numpy as np
+    from fenchel.kernels.simplex.classes import SampleClasses, _draw
+
+    (draws,) = SampleClasses(1.0, 8).run(np.zeros((1, 1000)), np.zeros((1, 3), int))
+    print(draws.tolist(), "hit" if _draw.stats.cache_hits else "miss", sep=";")
+"""
+
+
+@pytest.fixture
+def source(tmp_path):
+    shutil.copytree(processes.ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path / "src"
+
+
+def test_the_cache_is_hit_until_a_callee_changes(source):
+    def run():
+        return processes.run(SCRIPT, source=source, NUMBA_CACHE_DIR=None).split(";")
+
+    (first, cold), (second, warm) = run(), run()
+    assert (cold, warm, first) == ("miss", "hit", second)
+    callee = source / "fenchel/kernels/random.py"
+    callee.write_text(callee.read_text().replace("* 2.0**-52", "* 0.0"))
+    assert run() == [str([[0] * 8]), "miss"]
+
+
+def test_an_install_with_no_writable_folder_works(source):
+    # Files stand where the folders would be made, which stops root as permissions stop others.
+    for folder in [source, *(path for path in source.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    nowhere = source / "__pycache__"
+    output = processes.run(SCRIPT, source=source, NUMBA_CACHE_DIR=None, HOME=nowhere, XDG_CACHE_HOME=nowhere)
+    assert output.endswith(";miss")
+    assert not list(source.rglob("*.nbi"))
+
+
+def test_two_processes_fill_a_cold_cache_at_once(tmp_path):
+    script = """
+        import fenchel as fy
+        from fenchel.kernels.simplex.newton import sparsemax_rows
+
+        print(fy.sparsemax([1.0, 0.5, -1.0]).tolist(), bool(sparsemax_rows.stats.cache_hits))
+    """
+    for process in [processes.start(script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)]:
+        assert processes.finish(process).startswith("[0.75, 0.25, 0.0]")
+    assert processes.run(script, NUMBA_CACHE_DIR=tmp_path) == "[0.75, 0.25, 0.0] True"

@@ -1,0 +1,73 @@
+import threading
+
+import numpy as np
+import pytest
+
+from fenchel.kernels.routines import Solve, execute
+from fenchel.kernels.simplex.tsallis import Entmax
+from fenchel.kernels.threads import over_rows, thread_limit
+from tests import processes
+
+
+@pytest.fixture
+def three_threads():
+    token = thread_limit.set(3)
+    yield
+    thread_limit.reset(token)
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_ranges_cover_every_row_once():
+    ranges = []
+    over_rows(lambda start, stop: ranges.append(range(start, stop)), 1001, 1e6, step=16)
+    assert sorted(row for each in ranges for row in each) == list(range(1001))
+    assert len(ranges) > 1
+    assert all(each.start % 16 == 0 for each in ranges)
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_an_error_in_another_thread_is_raised():
+    started = threading.Event()
+
+    def kernel(start, stop):
+        if threading.current_thread().name.startswith("fenchel"):
+            started.set()
+            raise ZeroDivisionError
+        started.wait(30)
+
+    with pytest.raises(ZeroDivisionError):
+        over_rows(kernel, 100, 1e6)
+
+
+@pytest.mark.parametrize("alpha", [1.3, 1.5])
+def test_results_do_not_depend_on_the_number_of_threads(alpha):
+    scores = np.random.default_rng(0).normal(size=(20001, 131)).astype(np.float32)
+    one, several = (execute(Solve(Entmax(alpha, 1.0), 1, True), [scores], threads=count) for count in (1, 3))
+    for pair in zip(one, several, strict=True):
+        np.testing.assert_array_equal(*pair)
+
+
+def test_kernels_work_from_several_threads_and_in_forked_workers():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        import numpy as np
+        import torch
+
+        import fenchel as fy
+        from fenchel.kernels import threads
+
+        torch.set_num_threads(2)
+        scores = torch.randn(40000, 128)
+        expected = fy.entmax(scores).numpy()
+        assert threads._pool is not None
+        with ThreadPoolExecutor(4) as callers:
+            assert all(np.array_equal(each, expected) for each in callers.map(fy.entmax, [scores] * 8))
+
+        def check(_):
+            return np.array_equal(fy.entmax(scores), expected) and np.array_equal(fy.entmax(scores.numpy()), expected)
+
+        loader = torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=check, multiprocessing_context="fork")
+        print(list(loader), torch.get_num_threads())
+    """
+    assert processes.run(script, OMP_NUM_THREADS=None) == "[True, True, True, True] 2"

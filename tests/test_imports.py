@@ -1,0 +1,23 @@
+from tests import processes
+
+
+def test_import_loads_no_framework():
+    script = """
+        import sys
+        import fenchel
+
+        fenchel.entmax([1.0, 0.0])
+        print([name for name in ("torch", "jax", "sklearn", "pandas") if name in sys.modules])
+    """
+    assert processes.run(script) == "[]"
+
+
+def test_without_torch_its_modules_name_the_extra():
+    script = """
+for name in ("nn", "energy"):
+    try:
+        getattr(__import__("fenchel"), name)
+    except ImportError as error:
+        print("fenchel[torch]" in str(error))
+"""
+    assert processes.run(processes.without("torch") + script).split() == ["True", "True"]
