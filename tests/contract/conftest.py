@@ -38,7 +38,8 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("space", SPACES, ids=lambda space: space.name)
 
 
-@pytest.fixture(params=["kernels"])
-def path(request):
+@pytest.fixture(params=["kernels", "portable"])
+def path(request, monkeypatch):
     """Which implementation of the primitives PyTorch tensors get."""
+    monkeypatch.setattr("fenchel.backends.torch.operator._CPU_AS_ACCELERATOR", request.param == "portable")
     return request.param
