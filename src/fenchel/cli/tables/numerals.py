@@ -59,21 +59,32 @@ def read_column(cells: NDArray[Any]) -> Reading:
 
 
 def _read_plain(cells: NDArray[Any]) -> Reading | None:
-    """The usual column, in one conversion: plain numbers with one evident decimal mark."""
-    present = [sign for sign in ".,_" if (np.strings.find(cells, sign) >= 0).any()]
-    if present not in ([], ["."], [","]):
+    """The usual column, several times faster: what `float` reads, with one evident decimal mark."""
+    texts = cells.tolist()
+    joined = "".join(texts)
+    marks = [mark for mark in ".," if mark in joined]
+    if len(marks) > 1 or "_" in joined:
         return None
-    plain = np.strings.replace(cells, ",", ".") if present == [","] else cells
-    is_filled, values = plain != "", np.full(len(cells), math.nan)
     try:
-        with np.errstate(over="ignore"):
-            values[is_filled] = plain[is_filled].astype(np.float64)
+        plain = (text.replace(",", ".") for text in texts) if marks == [","] else texts
+        values = np.fromiter(map(_plain_number, plain), np.float64, len(texts))
     except ValueError:
         return None
-    for mark in present:
-        if not any(mark in cell and read_number(cell, "," if mark == "." else ".") is None for cell in cells):
+    for mark in marks:
+        other = "," if mark == "." else "."
+        if not any(read_number(text, other) is None and read_number(text, mark) is not None for text in texts):
             return None
-    return Reading({".": values, ",": values}, np.zeros(len(cells), bool), frozenset(present))
+    return Reading({".": values, ",": values}, np.zeros(len(cells), bool), frozenset(marks))
+
+
+def _plain_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        # A lone comma has become a point by now, and is no sign of a missing value.
+        if text != "." and _MISSING.fullmatch(text):
+            return math.nan
+        raise
 
 
 def _read_each(cells: NDArray[Any]) -> Reading:
