@@ -76,7 +76,7 @@ def test_hinge_loss_matches_enumeration(shape):
     [
         ([1, -1, 1, -100], "example 1 repeats column 1"),
         ([0, 2, -1, -100], "columns from 0 to 1, or -1 for none, got 2 for row 1 of example 1"),
-        ([0, 1, -100, -100], "got -100 for row 2 of example 1"),
+        ([0, 1, -2, -100], "got -2 for row 2 of example 1"),
         ([-1, 0, -1, 1], "all 2 items of the smaller side, got 1 for example 1"),
     ],
 )

@@ -174,6 +174,16 @@ def test_finite_masks_act_like_minus_infinity(mask, single_root):
 
 
 @roots
+def test_masks_that_no_tree_avoids_still_give_distributions(single_root):
+    generator = np.random.default_rng(0)
+    scores = np.where(generator.random((500, 6, 7)) < 0.65, np.finfo(np.float32).min, generator.normal(size=(6, 7)))
+    marginals = gibbs(single_root).predict(scores)
+    assert marginals.min() >= 0
+    np.testing.assert_allclose(marginals.sum(axis=2), 1)
+    assert all(is_tree(heads, single_root) for heads in gibbs(single_root).sample(scores, 1, seed=0)[0])
+
+
+@roots
 @pytest.mark.parametrize("scale", [1e8, 1e30, 1e300])
 def test_huge_scores_give_the_best_tree(scale, single_root):
     scores, trees = np.random.default_rng(0).normal(size=(8, 30, 31)), fy.Tree(single_root=single_root)

@@ -23,7 +23,8 @@ class Assignments(Polytope):
 
     def check_labels(self, labels: Array, shapes: Sequence[Shape], context: Arrays, exempt: Array) -> None:
         rows, columns = np.where(exempt, 0, context[0]), context[1]
-        labels = np.where(np.arange(labels.shape[1]) < rows[:, None], labels, -1)
+        # Once the smaller side is fully matched, the usual label for padding can only mean no column.
+        labels = np.where((np.arange(labels.shape[1]) < rows[:, None]) & (labels != -100), labels, -1)
         refuse(
             (labels < -1) | (labels >= columns[:, None]),
             lambda example, row: (

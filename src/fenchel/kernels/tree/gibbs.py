@@ -11,7 +11,15 @@ from fenchel.kernels.polytope import check_lengths
 from fenchel.kernels.primitive import Array, Arrays, Primitive, Solution
 from fenchel.kernels.threads import over_rows
 from fenchel.kernels.tree.elimination import WEIGHTS, eliminate, eliminate_logs, normalise, swap
-from fenchel.kernels.tree.marginals import MARGINAL_PLANES, PRODUCT_PLANES, RATES, TANGENTS, differentiate, find_rates
+from fenchel.kernels.tree.marginals import (
+    MARGINAL_PLANES,
+    PRODUCT_PLANES,
+    RATES,
+    TANGENTS,
+    differentiate,
+    find_rates,
+    rates_to_marginals,
+)
 from fenchel.kernels.tree.polytope import read_arcs
 
 
@@ -82,10 +90,7 @@ def _solve(
             marginals[example] = np.nan
         elif len(marginals) and np.isfinite(value[example]):
             find_rates(work, length, single_root, logs)
-            for word in range(1, length + 1):
-                for at in range(0, length + 1, simd.lanes(work)):
-                    row = simd.load(work, (RATES, word, at)) * simd.load(work, (WEIGHTS, word, at))
-                    simd.store(work, (RATES, word, at), simd.minimum(simd.maximum(row, 0.0), 1.0))
+            rates_to_marginals(work, length)
             _write(work, RATES, swaps, length, marginals[example])
 
 

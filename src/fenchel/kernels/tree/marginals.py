@@ -68,6 +68,21 @@ def _adopt(work: Array, m: int, k: int, flows: Vector) -> float:
     return marginal
 
 
+@inline
+def rates_to_marginals(work: Array, length: int) -> None:
+    """Replace RATES by the marginals. Each row is a distribution even if the scores' rounding is above 1."""
+    lanes = simd.lanes(work)
+    for m in range(1, length + 1):
+        sums = simd.splat(work, 0.0)
+        for at in range(0, length + 1, lanes):
+            row = simd.maximum(simd.load(work, (RATES, m, at)) * simd.load(work, (WEIGHTS, m, at)), 0.0)
+            simd.store(work, (RATES, m, at), row)
+            sums += row
+        scale = 1 / simd.total(sums)
+        for at in range(0, length + 1, lanes):
+            simd.store(work, (RATES, m, at), simd.load(work, (RATES, m, at)) * scale)
+
+
 @subroutine
 def differentiate(work: Array, length: int, single_root: bool, logs: bool | None) -> None:
     """After `find_rates`, replace TANGENTS by the derivative of the marginals along them."""
