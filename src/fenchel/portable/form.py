@@ -58,9 +58,15 @@ def where_read(xp: Any, gradient: Tensors, tangents: Tensors) -> Tensors:
 
 def numbers(xp: Any, count: int, like: Tensor) -> Tensor:
     """The integers from 0 to `count` - 1, on the device of `like`."""
-    return xp.arange(count, device=like.device)
+    # A traced JAX array has no device.
+    return xp.arange(count, device=getattr(like, "device", None))
 
 
 def scaled(array: Tensor, factor: float) -> Tensor:
     """Spares a launch at the usual factor of 1."""
     return array if factor == 1 else array * factor
+
+
+def one_hot(xp: Any, labels: Tensor, like: Tensor) -> Tensor:
+    """Ones at the labels on the last axis of `like`, in its dtype. A label out of range gives zeros."""
+    return xp.astype(labels[..., None] == numbers(xp, like.shape[-1], like), like.dtype)

@@ -10,15 +10,43 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from fenchel.kernels.alignment.dtw import SoftDtw
+from fenchel.kernels.alignment.polytope import AlignmentPaths
+from fenchel.kernels.alignment.smoothed import GibbsAlignment, GiniAlignment
+from fenchel.kernels.binary import BinaryLabels
+from fenchel.kernels.chain.paths import ChainPaths
+from fenchel.kernels.chain.primitives import ChainGibbs, ChainGini
+from fenchel.kernels.pairwise.conjugate import PairwiseConjugate
+from fenchel.kernels.pairwise.links import BoxLink
 from fenchel.kernels.polytope import BestVertex, Decode, Encode, VertexLoss
 from fenchel.kernels.primitive import Primitive, Recipe, Routine
 from fenchel.kernels.routines import Guard, HessianProduct, Solve
 from fenchel.kernels.simplex.classes import Argmax, Classes, ClassLoss
+from fenchel.kernels.simplex.entropies import NormConjugate, RenyiConjugate
 from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
+from fenchel.kernels.tree.gibbs import MatrixTree
+from fenchel.kernels.tree.polytope import Arborescences
+from fenchel.portable.alignment.dtw import SoftDtwForm
+from fenchel.portable.alignment.paths import (
+    best_alignment,
+    decode_alignment,
+    encode_alignment,
+    gibbs_alignment,
+    gini_alignment,
+)
+from fenchel.portable.binary import BinaryForm
+from fenchel.portable.chain.paths import encode_chain
+from fenchel.portable.chain.smoothed import gibbs_chain, gini_chain
+from fenchel.portable.chain.viterbi import BestChainForm, decode_chain
 from fenchel.portable.form import Form, Tensor, Tensors, settled
 from fenchel.portable.losses import LabelLoss
+from fenchel.portable.pairwise.conjugate import PairwiseForm
+from fenchel.portable.pairwise.links import OnBox, OnSimplex
 from fenchel.portable.simplex.classes import ArgmaxForm, decode_classes, encode_classes
+from fenchel.portable.simplex.entropies import NormForm, RenyiForm
 from fenchel.portable.simplex.tsallis import EntmaxForm, LearnedEntmaxForm
+from fenchel.portable.tree.gibbs import MatrixTreeForm
+from fenchel.portable.tree.heads import encode_tree
 
 # A recipe's class; for one that serves any polytope, that class and the polytope's.
 Key: TypeAlias = type[Recipe] | tuple[type[Recipe], type[Recipe]]
@@ -34,10 +62,26 @@ _FORMS: dict[Key, Callable[..., Any]] = {
     Guard: _guard,
     Entmax: EntmaxForm,
     LearnedEntmax: LearnedEntmaxForm,
+    NormConjugate: NormForm,
+    RenyiConjugate: RenyiForm,
+    BinaryLabels: BinaryForm,
     Argmax: ArgmaxForm,
     (BestVertex, Classes): ArgmaxForm,
     (Decode, Classes): decode_classes,
     (Encode, Classes): encode_classes,
+    ChainGibbs: gibbs_chain,
+    ChainGini: gini_chain,
+    (BestVertex, ChainPaths): BestChainForm,
+    (Decode, ChainPaths): decode_chain,
+    (Encode, ChainPaths): encode_chain,
+    GibbsAlignment: gibbs_alignment,
+    GiniAlignment: gini_alignment,
+    (BestVertex, AlignmentPaths): best_alignment,
+    (Decode, AlignmentPaths): decode_alignment,
+    (Encode, AlignmentPaths): encode_alignment,
+    SoftDtw: SoftDtwForm,
+    MatrixTree: MatrixTreeForm,
+    (Encode, Arborescences): encode_tree,
 }
 
 # By device type, such as "cuda": entries that take the place of those above, or add to them.
@@ -69,6 +113,11 @@ def _form(xp: Any, primitive: Primitive, table: Table) -> Form[Any] | None:
     if isinstance(primitive, VertexLoss) and not primitive.penalty_per_part:
         conjugate = _form(xp, primitive.conjugate, table)
         return None if conjugate is None else LabelLoss(xp, primitive, conjugate)
+    if isinstance(primitive, PairwiseConjugate):
+        if isinstance(primitive.link, BoxLink):
+            return PairwiseForm(xp, primitive, OnBox(xp, primitive.link))
+        conjugate = _form(xp, primitive.link, table)
+        return None if conjugate is None else PairwiseForm(xp, primitive, OnSimplex(conjugate))
     return None
 
 

@@ -14,6 +14,7 @@ from fenchel.kernels.routines import execute
 
 _DTYPES = {"index": torch.int64, "bool": torch.bool, "int32": torch.int32}
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_state: Any = torch._C
 
 # Tests and benchmarks set this, to run on the CPU what an accelerator would run.
 _CPU_AS_ACCELERATOR = False
@@ -22,13 +23,22 @@ _CPU_AS_ACCELERATOR = False
 def launch(routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
     """Run a routine where its tensors live, or else by one round trip to the host."""
     first = arrays[0]
-    # Traced tensors go through the operator: a form's unrolled loop would compile anew for each length.
-    if _is_accelerated(first) and type(first) in _PLAIN and (run := _portable(routine, first)):
-        return tuple(_on_device(run, arrays))
+    # Traced tensors go through the operator, where a form's loop is not unrolled anew for each length.
+    if all(type(array) in _PLAIN for array in arrays):
+        if _is_accelerated(first) and (run := _portable(routine, first)):
+            return tuple(_on_device(run, arrays))
+        # The operator's dispatch costs more than a small kernel.
+        if not (first.is_meta or _is_recorded()):
+            return tuple(_on_host(routine, arrays))
     description = routine.describe()
     if holds_callable(description):
         return tuple(_on_host(routine, arrays))
     return tuple(_operator(_to_name(description), arrays))
+
+
+def _is_recorded() -> bool:
+    """Whether something watches the tensor operations, and would miss a call to NumPy."""
+    return bool(_state._len_torch_dispatch_stack() or _state._len_torch_function_stack() or _state._is_tracing())
 
 
 def _is_accelerated(array: Tensor) -> bool:
@@ -44,7 +54,7 @@ def _portable(routine: Routine, first: Tensor) -> Callable[..., Tensors] | None:
 
 
 def _on_device(run: Callable[..., Tensors], arrays: Sequence[Tensor]) -> list[Tensor]:
-    with torch._C._DisableAutocast():
+    with _state._DisableAutocast():
         outputs = run(*[array.detach() for array in arrays])
     # A Function's output must not be a view, and the operator's must have the strides that it declares.
     return [output.contiguous().detach() for output in outputs]

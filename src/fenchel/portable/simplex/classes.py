@@ -3,7 +3,7 @@
 from typing import Any
 
 from fenchel.kernels.primitive import Routine, Solution
-from fenchel.portable.form import Described, Form, Tensor, Tensors, numbers, peak_of
+from fenchel.portable.form import Described, Form, Tensor, Tensors, one_hot, peak_of
 
 
 class SimplexForm(Form[Described]):
@@ -38,7 +38,7 @@ class SimplexForm(Form[Described]):
 class ArgmaxForm(SimplexForm[Any]):
     def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
         xp = self.xp
-        gradient = (_one_hot(xp, xp.argmax(scores[0], axis=1), scores[0]),) if want_gradient else ()
+        gradient = (one_hot(xp, xp.argmax(scores[0], axis=1), scores[0]),) if want_gradient else ()
         return Solution(xp.zeros_like(peak), gradient)
 
     def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
@@ -51,8 +51,4 @@ def decode_classes(xp: Any, routine: Routine, scores: Tensor) -> Tensors:
 
 def encode_classes(xp: Any, routine: Routine, like: Tensor, labels: Tensor) -> Tensors:
     is_bad = (labels < -1) | (labels >= like.shape[1])
-    return (xp.where(is_bad[:, None], xp.nan, _one_hot(xp, labels, like)),)
-
-
-def _one_hot(xp: Any, labels: Tensor, like: Tensor) -> Tensor:
-    return xp.astype(labels[:, None] == numbers(xp, like.shape[1], like), like.dtype)
+    return (xp.where(is_bad[:, None], xp.nan, one_hot(xp, labels, like)),)

@@ -1,8 +1,11 @@
-"""Products with the Jacobian diag(s) - s sᵀ / Σ s that every separable entropy has."""
+"""Products with the Jacobians of predictions. A separable entropy's is diag(s) - s sᵀ / Σ s."""
 
 from typing import Any
 
 from fenchel.portable.form import Tensor, numbers
+
+# r, b and c of a prediction p ∝ d^r for which (Σ d^r)^b (Σ d^(r+1))^c = 1.
+Law = tuple[float, float, float]
 
 
 def product(xp: Any, weights: Tensor, tangent: Tensor, axis: int = 1) -> Tensor:
@@ -21,3 +24,25 @@ def steep_product(xp: Any, p: Tensor, exponent: Any, tangent: Tensor) -> Tensor:
     lead = lead - xp.sum(xp.softmax(logs, 1) * lead, axis=1, keepdims=True)
     others = xp.where(is_outside | is_pivot | (lead == 0), p * 0, xp.exp(logs) * lead)
     return xp.where(is_pivot, -xp.sum(others, axis=1, keepdims=True), others)
+
+
+def power_law_product(xp: Any, p: Tensor, tangent: Tensor, law: Law, scale: float) -> Tensor:
+    """The formula is that of `kernels.simplex.power_law_jacobian`."""
+    r, b, c = law
+    degree, limit, is_outside = b * r + c * (r + 1), xp.finfo(p.dtype).max ** 0.75, p == 0
+    top = xp.max(p, axis=1, keepdims=True)
+    relative = p / top
+    weights = xp.where(is_outside, 0, xp.clip(relative ** (1 - 1 / r), max=limit))
+    # The heaviest weight may swamp the rest, so its tangent is subtracted before any sum.
+    lead = xp.where(is_outside, 0, tangent - xp.gather(tangent, 1, xp.argmax(weights, axis=1, keepdims=True)))
+    inner, total, weighted, expected = (
+        xp.sum(each, axis=1, keepdims=True) for each in (relative ** (1 + 1 / r), weights, weights * lead, p * lead)
+    )
+    uniform = 1 / (top * top * inner)
+    divisor = xp.maximum(b * r * total + c * (r + 1) * uniform, degree * uniform)
+    mean = (b * r * weighted + c * (r + 1) * uniform * expected) / divisor
+    motion = weights * (lead - mean)
+    if c:
+        motion = motion - p * (weighted - mean * total)
+    growth = top ** (1 - 1 / r + (1 + 1 / r) * c / degree) * inner ** (c / degree)
+    return xp.where(is_outside, 0, motion * (growth * (abs(r) * scale)))

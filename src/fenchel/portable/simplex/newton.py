@@ -5,6 +5,7 @@ import itertools
 from typing import Any
 
 from fenchel.portable.form import Tensor
+from fenchel.portable.simplex.bisection import support_edge
 
 
 @functools.lru_cache(maxsize=1024)
@@ -55,7 +56,8 @@ def steep_entmax(xp: Any, scores: Tensor, excess: Any, scale: Any) -> Tensor:
     threshold's rounding would lose: each other is (gap + s^excess)^(1 / excess), convex in s.
     """
     limits, power = xp.finfo(scores.dtype), 1 / excess
-    gap = (scores - _support_edge(xp, scores, power, scale)) * scale
+    edge = support_edge(xp, scores, scale, lambda gap: xp.sum(gap**power, axis=1, keepdims=True) < 1)
+    gap = (scores - edge) * scale
     is_above, is_inside = gap > limits.smallest_normal, gap >= 0
     count = xp.sum(is_inside, axis=1, keepdims=True, dtype=scores.dtype)
     ties = count - xp.sum(is_above, axis=1, keepdims=True, dtype=scores.dtype)
@@ -67,14 +69,3 @@ def steep_entmax(xp: Any, scores: Tensor, excess: Any, scale: Any) -> Tensor:
         missing = 1 - xp.sum(slopes * distance, axis=1, keepdims=True)
         least = xp.clip(missing / xp.addcmul(ties, growth, xp.sum(slopes, axis=1, keepdims=True)), min=0)
     return xp.where(is_above, (gap + least**excess) ** power, is_inside * least)
-
-
-def _support_edge(xp: Any, scores: Tensor, power: Any, scale: Any) -> Tensor:
-    """The lowest supported score, by bisection: with the threshold there, the mass is still below 1."""
-    ordered, classes = xp.sort(scores, axis=1, descending=True, stable=False), scores.shape[1]
-    position = xp.zeros_like(scores[:, :1], dtype=xp.int64)
-    for bit in reversed(range((classes - 1).bit_length())):
-        trial = xp.clip(position + 2**bit, max=classes - 1)
-        gap = xp.clip((scores - xp.gather(ordered, 1, trial)) * scale, min=0)
-        position = xp.where(xp.sum(gap**power, axis=1, keepdims=True) < 1, trial, position)
-    return xp.gather(ordered, 1, position)

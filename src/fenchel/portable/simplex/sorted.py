@@ -7,7 +7,7 @@ have only positive terms, and thousands of nearly tied scores cancel nothing.
 
 from typing import Any
 
-from fenchel.portable.form import Tensor
+from fenchel.portable.form import Tensor, numbers
 
 # No score this deep is supported. Clipping there removes infinities, and ties make a sort faster.
 DEEPEST = 1.01
@@ -35,8 +35,7 @@ def _distance_sums(xp: Any, depth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The sorted depths, the drop to each, and the sum of the distances to each from those above it."""
     ordered = xp.sort(depth, axis=1, stable=False)
     drops = xp.diff(ordered, axis=1, prepend=ordered[:, :1])
-    above = xp.arange(depth.shape[1], dtype=depth.dtype, device=depth.device)
-    return ordered, drops, xp.cumsum(drops * above, 1)
+    return ordered, drops, xp.cumsum(drops * numbers(xp, depth.shape[1], depth), 1)
 
 
 def _support(xp: Any, mass: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,1 @@
+"""Alignments and soft-DTW, one anti-diagonal at a time."""

@@ -1,0 +1,66 @@
+"""Soft-DTW of two series.
+
+Squared distances come from the differences themselves, since ‖x‖² - 2⟨x, y⟩ + ‖y‖² cancels.
+"""
+
+from collections.abc import Iterator
+
+from fenchel.kernels.alignment.dtw import SoftDtw
+from fenchel.kernels.primitive import Solution
+from fenchel.portable.alignment.program import Program
+from fenchel.portable.form import Form, Tensor, Tensors, numbers, settled
+from fenchel.portable.operators import Max, Softmax
+
+# The differences of this many features are in memory at a time.
+_FEATURES = 16
+
+
+class SoftDtwForm(Form[SoftDtw]):
+    def solve(self, scores: Tensors, context: Tensors, want_gradient: bool) -> Solution:
+        series = self._unpadded(scores, context)
+        program, value = self._program(series, scores[2:], context)
+        if not want_gradient:
+            return Solution(value)
+        alignment = program.marginals()
+        return Solution(value, (*self._pulls(series, alignment), alignment)[: len(scores)])
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        xp, series, moves = self.xp, self._unpadded(scores, context), self._unpadded(tangents, context)
+        program, value = self._program(series, scores[2:], context)
+        alignment = program.marginals()
+        pairs = zip(self._differences(series), self._differences(moves), strict=True)
+        rise = sum((2 * xp.sum(difference * move, axis=0) for difference, move in pairs), start=sum(tangents[2:]))
+        motion = program.motion(xp.where(alignment == 0, 0, -rise))
+        parts = zip(self._pulls(series, motion), self._pulls(moves, alignment), strict=True)
+        return settled(xp, value, (*[first + second for first, second in parts], motion)[: len(scores)])
+
+    def _unpadded(self, series: Tensors, lengths: Tensors) -> Tensors:
+        """Both series as `[feature, example, time]`, with zeros for padding."""
+        xp = self.xp
+        return tuple(
+            xp.where(numbers(xp, each.shape[1], each) < length[:, None], xp.moveaxis(each, 2, 0), 0)
+            for each, length in zip(series, lengths, strict=False)
+        )
+
+    def _differences(self, series: Tensors) -> Iterator[Tensor]:
+        # Flattening copies the series into the layout that the differences should inherit.
+        x, y = (each.reshape((-1,)).reshape(each.shape) for each in series)
+        for start in range(0, x.shape[0], _FEATURES):
+            yield x[start : start + _FEATURES, :, :, None] - y[start : start + _FEATURES, :, None]
+
+    def _program(self, series: Tensors, extra_costs: Tensors, lengths: Tensors) -> tuple[Program, Tensor]:
+        xp, gamma = self.xp, self.primitive.gamma
+        costs = sum((xp.sum(each * each, axis=0) for each in self._differences(series)), start=sum(extra_costs))
+        program = Program(Softmax(xp) if gamma else Max(xp), gamma or 1, -costs, lengths, self.primitive.band)
+        # Zero, or NaN for a pair with an entry that is not finite.
+        fault = xp.sum(series[0] * 0, axis=(0, 2)) + xp.sum(series[1] * 0, axis=(0, 2))
+        return program, xp.where((lengths[0] == 0) | (lengths[1] == 0), 0, fault) - program.conjugate()
+
+    def _pulls(self, series: Tensors, weights: Tensor) -> Tensors:
+        """The gradient of Σ weights · squared distances in each series."""
+        xp, in_x, in_y = self.xp, [], []
+        for difference in self._differences(series):
+            weighted = difference * weights
+            in_x.append(xp.sum(weighted, axis=3))
+            in_y.append(xp.sum(weighted, axis=2))
+        return xp.moveaxis(xp.concat(in_x) * 2, 0, 2), xp.moveaxis(xp.concat(in_y) * -2, 0, 2)

@@ -1,0 +1,63 @@
+"""A batch of grids laid out by anti-diagonals.
+
+A table is indexed `[diagonal, lane, example]`, and holds cell (i, j) at diagonal i + j. The lane is the
+cell's place along the shorter side. One more lane is never live, so that rolling the lanes by one brings
+each cell its neighbour, and the border to the first.
+"""
+
+from typing import Any
+
+from fenchel.kernels.alignment.band import radius
+from fenchel.portable.form import Tensor, Tensors, numbers
+
+
+class Grid:
+    def __init__(self, xp: Any, like: Tensor, lengths: Tensors, band: int | None) -> None:
+        self.xp, self.shape = xp, tuple(like.shape)
+        _, height, width = self.shape
+        rows, columns = xp.clip(lengths[0], 0, height), xp.clip(lengths[1], 0, width)
+        self.is_bad = (rows != lengths[0]) | (columns != lengths[1])
+        lane = numbers(xp, min(height, width) + 1, like)[:, None]
+        rest = numbers(xp, height + width - 1, like)[:, None, None] - lane
+        i, j = (lane, rest) if height <= width else (rest, lane)
+        self.is_live = (rest >= 0) & (i < rows) & (j < columns)
+        if band is not None:
+            reach, shift, surplus = radius(band, self.shape[1:]), j - i, columns - rows
+            is_inside = (shift >= xp.clip(surplus, max=0) - reach) & (shift <= xp.clip(surplus, min=0) + reach)
+            self.is_live = self.is_live & is_inside
+        self.is_last = self.is_live & (i == rows - 1) & (j == columns - 1)
+        self.cells = xp.clip(i * width + j, 0, height * width - 1).reshape((-1,))
+
+    def skewed(self, grids: Tensor, padding: Any) -> Tensor:
+        """The table of `[rows, n, m]` grids."""
+        table = self.xp.take(grids.reshape((self.shape[0], -1)).T, self.cells, axis=0)
+        return self.xp.where(self.is_live, table.reshape(self.is_live.shape), padding)
+
+    def unskewed(self, table: Tensor) -> Tensor:
+        xp, (rows, height, width) = self.xp, self.shape
+        i, j = numbers(xp, height, table)[:, None], numbers(xp, width, table)
+        places = ((i + j) * table.shape[1] + (i if height <= width else j)).reshape((-1,))
+        return xp.take(table.reshape((-1, rows)), places, axis=0).T.reshape(self.shape)
+
+    def border(self, table: Tensor, nothing: Any, origin: Any) -> Tensor:
+        """The two diagonals before the first. Only the first cell has a neighbour there, its `origin`."""
+        xp, lanes = self.xp, table.shape[1]
+        is_origin = (numbers(xp, 2 * lanes, table) == lanes - 1).reshape((2, lanes, 1))
+        return xp.where(is_origin, origin, xp.broadcast_to(xp.full_like(table[:1], nothing), (2, *table.shape[1:])))
+
+    def before(self, table: Tensor, nothing: Any, origin: Any) -> Tensor:
+        """Each cell's three predecessors, on a new first axis: diagonal, in the lane before, in its own."""
+        padded = self.xp.concat([self.border(table, nothing, origin), table])
+        rolled = self.xp.roll(padded, 1, axis=1)
+        return self.xp.stack([rolled[:-2], rolled[1:-1], padded[1:-1]])
+
+    def after(self, edges: Tensor) -> Tensors:
+        """What `edges` holds for each cell's predecessors, moved to them. The ends wrap around."""
+        roll = self.xp.roll
+        return roll(edges[0], (-2, -1), axis=(0, 1)), roll(edges[1], (-1, -1), axis=(0, 1)), roll(edges[2], -1, axis=0)
+
+    def is_broken(self, path: Tensor, steps: Tensor) -> Tensor:
+        """Whether a boolean table, with its predecessors `steps`, is no path from the first cell to the last."""
+        xp = self.xp
+        faults = (path & ~xp.any(steps, axis=0)) | (self.is_last & ~path)
+        return xp.any(xp.any(faults, axis=1) | (xp.sum(path, axis=1) > 1), axis=0)

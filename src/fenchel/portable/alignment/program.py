@@ -1,0 +1,82 @@
+"""The dynamic program of an alignment, under any maximum.
+
+A cell's value is far larger than the differences that decide its weights: float32 cannot hold both.
+So the recursion runs twice. A plain maximum gives each cell a rough value, and the smoothed one then
+runs on what the rough values leave over, which is small and includes their rounding.
+"""
+
+from collections.abc import Callable
+
+from fenchel.portable.alignment.grid import Grid
+from fenchel.portable.form import Tensor, Tensors, peak_of, scaled
+from fenchel.portable.operators import Max
+
+
+class Program:
+    def __init__(self, maximum: Max, strength: float, scores: Tensor, lengths: Tensors, band: int | None) -> None:
+        self.maximum, self.strength = maximum, strength
+        self.xp = xp = maximum.xp
+        self.grid = grid = Grid(xp, scores, lengths, band)
+        table = grid.skewed(scores, -xp.inf)
+        self.is_spoiled = grid.is_bad | xp.isnan(peak_of(xp, table, (0, 1))[0, 0])
+        self.rough = self._advance(table, 0, lambda gain, *near: xp.maximum(xp.maximum(*near[:2]), near[2]) + gain)
+        edges = grid.before(self.rough, -xp.inf, 0)
+        peak = xp.max(edges, axis=0)
+        edges = scaled((edges - peak) + ((peak - self.rough) + table), 1 / strength)
+        self.edges = xp.nan_to_num(edges, -xp.inf, None, -xp.inf)
+        self.fine = self._advance(self.edges, 1, lambda gains, *near: maximum.value(xp.stack(near) + gains))
+
+    def _advance(self, gains: Tensor, axis: int, combine: Callable[..., Tensor]) -> Tensor:
+        """The table of `combine(a diagonal of gains, *the three predecessors)`. `axis` is that of diagonals."""
+        xp = self.xp
+        border = self.grid.border(gains[0] if axis else gains, -xp.inf, 0)
+        diagonal, values = xp.roll(border[0], 1, axis=0), [border[1]]
+        for gain in xp.unstack(gains, axis=axis):
+            beside = xp.roll(values[-1], 1, axis=0)
+            values.append(combine(gain, diagonal, beside, values[-1]))
+            diagonal = beside
+        return xp.stack(values[1:])
+
+    def _candidates(self) -> Tensor:
+        return self.grid.before(self.fine, -self.xp.inf, 0) + self.edges
+
+    def conjugate(self) -> Tensor:
+        xp = self.xp
+        value = xp.sum(xp.where(self.grid.is_last, self.rough + scaled(self.fine, self.strength), 0), axis=(0, 1))
+        return xp.where(self.is_spoiled, xp.nan, value)
+
+    def loss(self, paths: Tensor) -> Tensor:
+        """The conjugate less the paths' scores, as the sum of the losses of the choices along them."""
+        xp, path, candidates = self.xp, self.grid.skewed(paths, False), self._candidates()
+        steps = self.grid.before(path, False, True)
+        # Where a path turns a corner, the cell diagonally before is on it too, but was not the last step.
+        chosen = xp.where(steps[1], candidates[1], xp.where(steps[2], candidates[2], candidates[0]))
+        loss = xp.sum(xp.where(path, self.maximum.loss(candidates, chosen), 0), axis=(0, 1))
+        loss = scaled(xp.nan_to_num(loss, xp.inf, xp.inf), self.strength)
+        return xp.where(self.is_spoiled | self.grid.is_broken(path, steps), xp.nan, loss)
+
+    def marginals(self) -> Tensor:
+        shares = self.grid.after(self.maximum.weights(self._candidates()))
+        return self.grid.unskewed(self._spread(self.xp.astype(self.grid.is_last, self.fine.dtype), shares, -1))
+
+    def motion(self, tangent: Tensor) -> Tensor:
+        """The derivative of the marginals along a tangent that is finite wherever there is no padding."""
+        xp, grid, weights = self.xp, self.grid, self.maximum.weights(self._candidates())
+        slopes = self._spread(grid.skewed(scaled(tangent, 1 / self.strength), 0), xp.unstack(weights), 1)
+        shares = grid.after(weights)
+        marginals = self._spread(xp.astype(grid.is_last, weights.dtype), shares, -1)
+        moved = grid.after(self.maximum.motion(weights, grid.before(slopes, 0, 0)) * marginals)
+        return grid.unskewed(self._spread(moved[0] + moved[1] + moved[2], shares, -1))
+
+    def _spread(self, sources: Tensor, shares: Tensors, direction: int) -> Tensor:
+        """Each cell's source plus shares of its three predecessors; for `direction` -1, of its successors."""
+        xp = self.xp
+        diagonal = xp.zeros_like(sources[0])
+        totals = [diagonal]
+        for source, *weights in list(zip(*map(xp.unstack, (sources, *shares)), strict=True))[::direction]:
+            beside = xp.roll(totals[-1], direction, axis=0)
+            for weight, neighbour in zip(weights, (diagonal, beside, totals[-1]), strict=True):
+                source = xp.addcmul(source, weight, neighbour)
+            totals.append(source)
+            diagonal = beside
+        return xp.stack(totals[1:][::direction])

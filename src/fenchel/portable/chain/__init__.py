@@ -1,0 +1,1 @@
+"""Linear chains, one position at a time."""

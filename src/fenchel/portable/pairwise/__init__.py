@@ -1,0 +1,1 @@
+"""The conjugate under the pairwise coupling, solved in its low-rank dual."""

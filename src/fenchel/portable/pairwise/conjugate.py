@@ -1,0 +1,60 @@
+"""The primitive, as `kernels.pairwise.conjugate` describes it."""
+
+from dataclasses import dataclass
+
+from fenchel.kernels.pairwise.conjugate import PairwiseConjugate
+from fenchel.kernels.primitive import Solution
+from fenchel.portable.form import Form, Tensor, Tensors, settled
+from fenchel.portable.pairwise.links import Link
+from fenchel.portable.pairwise.newton import Iterate, over_labels, over_rank
+
+
+@dataclass(frozen=True)
+class PairwiseForm(Form[PairwiseConjugate]):
+    """Nothing may wait for the residual, so stopping short shows in the state and cannot warn."""
+
+    link: Link
+
+    def solve(self, scores: Tensors, context: Tensors, want_gradient: bool) -> Solution:
+        xp, found = self.xp, self._minimise(scores)
+        value = self._value(found, scores, context)
+        if not want_gradient:
+            return Solution(value)
+        in_unary, in_factor = found.point[:, 0], -found.point * found.z
+        if context:
+            in_unary, in_factor = in_unary - context[0], in_factor + self._outer(found.factor, context[0])
+        (residual,) = settled(xp, value, (found.residual(),))
+        tolerance = max(self.primitive.tol or 0.0, 1e-6 if value.dtype.itemsize == 4 else 1e-13)
+        return Solution(value, (in_unary, in_factor.mT), (residual, residual <= tolerance))
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        xp, found = self.xp, self._minimise(scores)
+        d_unary = xp.where(found.unary == -xp.inf, 0, tangents[0][:, None])
+        d_factor = xp.where(found.unary == -xp.inf, 0, tangents[1].mT)
+        direct = found.jacobian(d_unary - over_rank(xp, d_factor * found.z))
+        d_z = found.divided(over_labels(xp, d_factor * found.point + found.factor * direct))
+        d_point = direct - over_rank(xp, found.bent * d_z)
+        in_factor = -d_point * found.z - found.point * d_z
+        if context:
+            in_factor = in_factor + self._outer(d_factor, context[0])
+        return settled(xp, self._value(found, scores, context), (d_point[:, 0], in_factor.mT))
+
+    def _minimise(self, scores: Tensors) -> Iterate:
+        xp, unary, rank, most = self.xp, scores[0][:, None], scores[1].shape[2], self.primitive.max_iter
+        factor = xp.where(unary == -xp.inf, 0, scores[1].mT)
+        found = Iterate(xp, self.link, unary, factor, xp.zeros_like(factor[:, :, :1]))
+        # Every step is taken, so the usual limit would be a waste; a share of it lets users ask for more.
+        for _ in range(min(most, max(6 + 4 * rank, most // 20)) if rank else 0):
+            found = found.following()
+        return found
+
+    def _value(self, found: Iterate, scores: Tensors, context: Tensors) -> Tensor:
+        xp = self.xp
+        miss = found.z - over_labels(xp, found.factor * context[0][:, None]) if context else found.z
+        is_number = xp.all(scores[0] < xp.inf, axis=1) & xp.all(xp.abs(scores[1]) < xp.inf, axis=(1, 2))
+        value = self.link.value(found.scores[:, 0], found.point[:, 0], context) + xp.sum(miss * miss, axis=(1, 2)) / 2
+        return xp.where(is_number, value, xp.nan)
+
+    def _outer(self, factor: Tensor, target: Tensor) -> Tensor:
+        """y yᵀ A."""
+        return over_labels(self.xp, factor * target[:, None]) * target[:, None]

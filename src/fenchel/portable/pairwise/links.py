@@ -1,0 +1,80 @@
+"""A regularizer as the pairwise dual needs it. Scores are `[rows, any, k]`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fenchel.kernels.binary import BinaryLabels
+from fenchel.kernels.pairwise.links import BoxLink, LogisticLink
+from fenchel.portable.binary import BinaryForm
+from fenchel.portable.form import Form, Tensor, Tensors, scaled
+
+
+class Link(Protocol):
+    def predict(self, scores: Tensor) -> Tensor: ...
+
+    def jacobian(self, scores: Tensor, point: Tensor) -> Callable[[Tensor], Tensor]:
+        """The product with the prediction's Jacobian at scores `[rows, 1, k]`."""
+
+    def value(self, scores: Tensor, point: Tensor, context: Tensors) -> Tensor:
+        """The conjugate `[rows]` at scores `[rows, k]`, or the loss if the context holds a target."""
+
+
+@dataclass(frozen=True)
+class OnBox:
+    xp: Any
+    box: BoxLink
+
+    def _units(self, scores: Tensor) -> Tensor:
+        return scaled(scores + self.box.shift if self.box.shift else scores, 1 / self.box.curvature)
+
+    def predict(self, scores: Tensor) -> Tensor:
+        xp, x = self.xp, self._units(scores)
+        if isinstance(self.box, LogisticLink):
+            return xp.sigmoid(x)
+        point = xp.clip(x, self.box.low, self.box.high)
+        return point if self.box.low == 0 else xp.where(x == -xp.inf, 0, point)
+
+    def jacobian(self, scores: Tensor, point: Tensor) -> Callable[[Tensor], Tensor]:
+        x, box = self._units(scores), self.box
+        slope = point * self.xp.sigmoid(-x) if isinstance(box, LogisticLink) else (x > box.low) & (x < box.high)
+        return lambda tangent: scaled(slope * tangent, 1 / box.curvature)
+
+    def value(self, scores: Tensor, point: Tensor, context: Tensors) -> Tensor:
+        xp, box, is_forbidden = self.xp, self.box, scores == -self.xp.inf
+        if isinstance(box, LogisticLink):
+            value = BinaryForm(xp, BinaryLabels(1.0, box.curvature)).solve((scores, *context), (), False).value
+        else:
+            miss = point - context[0] if context else point
+            terms = (xp.nan_to_num(self._units(scores), xp.nan, xp.nan, 0.0) - point + miss / 2) * miss
+            value = scaled(xp.sum(terms, axis=1), box.curvature)
+        # Adding an infinity keeps a NaN.
+        if context:
+            slack, largest = 1e-4 if scores.dtype.itemsize == 4 else 2e-6, xp.finfo(scores.dtype).max
+            low = max(box.low - slack * max(1, abs(box.low)), -largest)
+            high = min(box.high + slack * max(1, abs(box.high)), largest)
+            value = xp.where(xp.all((context[0] >= low) & (context[0] <= high), axis=1), xp.clip(value, min=0), xp.nan)
+            return xp.where(xp.any(is_forbidden & (context[0] != 0), axis=1), value + xp.inf, value)
+        return value if box.low <= 0 <= box.high else xp.where(xp.any(is_forbidden, axis=1), value - xp.inf, value)
+
+
+@dataclass(frozen=True)
+class OnSimplex:
+    form: Form[Any]
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return self.form.solve((_as_rows(scores),), (), True).gradient[0].reshape(scores.shape)
+
+    def jacobian(self, scores: Tensor, point: Tensor) -> Callable[[Tensor], Tensor]:
+        def multiply(tangent: Tensor) -> Tensor:
+            at, p = (_as_rows(self.form.xp.broadcast_to(each, tangent.shape)) for each in (scores, point))
+            return self.form.hvp((at,), (), (p,), (), (_as_rows(tangent),))[0].reshape(tangent.shape)
+
+        return multiply
+
+    def value(self, scores: Tensor, point: Tensor, context: Tensors) -> Tensor:
+        return self.form.solve((scores,), (), False).value
+
+
+def _as_rows(array: Tensor) -> Tensor:
+    return array.reshape((-1, array.shape[-1]))

@@ -1,0 +1,94 @@
+"""The conjugates of the norm, squared norm and Rényi entropies.
+
+Each prediction is p ∝ d^r, where (Σ d^r)^b (Σ d^(r+1))^c = 1. That equation is not convex, so only
+bisection has a known number of steps.
+"""
+
+import math
+from typing import Any
+
+from fenchel.kernels.primitive import Solution
+from fenchel.kernels.simplex.entropies import NormConjugate, RenyiConjugate
+from fenchel.portable.form import Tensor, Tensors, finite_or_zero
+from fenchel.portable.simplex.bisection import negative_root, support_edge
+from fenchel.portable.simplex.classes import SimplexForm
+from fenchel.portable.simplex.jacobian import Law, power_law_product
+
+
+class NormForm(SimplexForm[NormConjugate]):
+    """Here d = gap + lift, with the gap above the lowest supported score, so that no sum cancels."""
+
+    @property
+    def law(self) -> Law:
+        q, b = self.primitive.q, int(self.primitive.squared)
+        return 1 / (q - 1), b, (q - 1 - b) / q
+
+    def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
+        xp, q, strength, degree = self.xp, self.primitive.q, self.primitive.strength, 1 + self.primitive.squared
+        scale = min(1 / strength, xp.finfo(peak.dtype).max)
+        x = xp.clip((scores[0] - peak) * scale, min=-1)
+        logs = self._log_distances(scores[0], scale)
+        top = xp.max(logs, axis=1, keepdims=True)
+        # A high power would magnify the rounding of the logarithms near the top.
+        logs = xp.where(logs - top > -0.5, xp.log1p(x / xp.exp(top)), logs - top)
+        p = xp.softmax(logs * self.law[0], 1)
+        log_norm = xp.log(xp.max(p, axis=1, keepdims=True)) + xp.log(_total(xp, xp.exp(logs * (q * self.law[0])))) / q
+        return Solution((_total(xp, p * x) - xp.expm1(log_norm * degree) / degree) * strength, (p,))
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        return (power_law_product(self.xp, gradient[0], tangents[0], self.law, 1 / self.primitive.strength),)
+
+    def _log_distances(self, scores: Tensor, scale: float) -> Tensor:
+        xp, stretch = self.xp, max(1, 1 / self.law[0])
+
+        def is_supported(gap: Tensor) -> Tensor:
+            return (self._log_side(xp.log(gap)) < 0) | (xp.max(gap, axis=1, keepdims=True) == 0)
+
+        gap = (scores - support_edge(xp, scores, scale, is_supported)) * scale
+        log_gap, mask = xp.log(xp.clip(gap, min=0)), xp.where(gap < 0, -xp.inf, xp.zeros_like(gap))
+        # Below this, the scores at the edge hold less than a rounding error between them.
+        reach = stretch * math.log(scores.shape[1] / xp.finfo(gap.dtype).eps)
+        log_lift = negative_root(xp, gap[:, :1], reach, lambda at: self._log_side(xp.logaddexp(log_gap, at + mask)) > 0)
+        return xp.logaddexp(log_gap, log_lift + mask)
+
+    def _log_side(self, logs: Tensor) -> Tensor:
+        """The logarithm of the equation's left side, which has degree 1 in d."""
+        xp, (r, b, c) = self.xp, self.law
+        top = xp.max(logs, axis=1, keepdims=True)
+        logs = logs - top
+        side = top + c * xp.log(_total(xp, xp.exp(logs * (r + 1))))
+        return side + xp.log(_total(xp, xp.exp(logs * r))) if b else side
+
+
+class RenyiForm(SimplexForm[RenyiConjugate]):
+    """Here p ∝ (1 + depth / D)^r, where D in [1 / k, 1] solves D + ⟨depth, p⟩ = 1."""
+
+    @property
+    def scale(self) -> float:
+        return (1 - self.primitive.beta) / (self.primitive.beta * self.primitive.strength)
+
+    def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
+        xp, r = self.xp, 1 / (self.primitive.beta - 1)
+        depth = (peak - scores[0]) * min(self.scale, xp.finfo(peak.dtype).max)
+        finite = finite_or_zero(xp, depth)
+
+        def evaluate(log_level: Tensor) -> Tensors:
+            level = xp.exp(log_level)
+            p = xp.softmax(xp.log1p(depth / level) * r, 1)
+            return level, _total(xp, p * finite), p
+
+        def is_above(log_level: Tensor) -> Tensor:
+            level, mean, _ = evaluate(log_level)
+            return level + mean > 1
+
+        level, mean, p = evaluate(negative_root(xp, peak, math.log(1 + depth.shape[1]), is_above))
+        value = (r + 1) * mean - xp.log(xp.max(p, axis=1, keepdims=True)) - r * xp.log1p(mean / level)
+        return Solution(value * self.primitive.strength, (p,))
+
+    def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        law = (1 / (self.primitive.beta - 1), -1, 1)
+        return (power_law_product(self.xp, gradient[0], tangents[0], law, self.scale),)
+
+
+def _total(xp: Any, array: Tensor) -> Tensor:
+    return xp.sum(array, axis=1, keepdims=True)

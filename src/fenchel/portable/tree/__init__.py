@@ -1,0 +1,1 @@
+"""The Gibbs distribution over dependency trees, one word at a time."""

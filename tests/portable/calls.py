@@ -1,0 +1,153 @@
+"""One call for each way to reach a portable form through the public interface."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import fenchel as fy
+
+
+@dataclass(frozen=True)
+class Call:
+    """`function(put, *scores)` gives floating results; `put` makes a tensor beside the scores from a list."""
+
+    name: str
+    shapes: tuple
+    function: Callable
+    may_forbid: bool = True
+
+    def scores(self, scale=1.0, forbidden=0.0, seed=0):
+        """In float64, but float32 holds them exactly."""
+        generator = torch.Generator().manual_seed(seed)
+        arrays = [(scale * torch.randn(shape, generator=generator)).double() for shape in self.shapes]
+        if self.may_forbid:
+            arrays[0][torch.rand(self.shapes[0], generator=generator) < forbidden] = -math.inf
+        return arrays
+
+    def results(self, scores, put=None):
+        """The function's results, then the gradient of their sum under fixed weights."""
+        scores = [each.detach().requires_grad_() for each in scores]
+        outputs = tree_leaves(self.function(put or partial(torch.tensor, device=scores[0].device), *scores))
+        moving = [each for each in outputs if each.requires_grad]
+        weights = [torch.arange(each.numel(), device=each.device).to(each.dtype).cos().view_as(each) for each in moving]
+        return [*[each.detach() for each in outputs], *torch.autograd.grad(moving, scores, weights)]
+
+
+class Recorder(TorchDispatchMode):
+    """Notes the name of every tensor operation and the dtypes of its results."""
+
+    def __init__(self):
+        super().__init__()
+        self.names, self.dtypes = [], set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        self.names.append(func.name())
+        self.dtypes |= {each.dtype for each in tree_leaves(result) if torch.is_tensor(each)}
+        return result
+
+
+def everything(regularizer, scores, target):
+    return regularizer.conjugate(scores), regularizer.predict(scores), regularizer.loss(scores, target, cost=0.5)
+
+
+ENTROPIES = [
+    *[fy.Tsallis(alpha, strength=0.7) for alpha in (1, 1.001, 1.3, 1.5, 1.95, 2, 2.5, math.inf)],
+    *[family(q) for family in (fy.NormEntropy, fy.SquaredNormEntropy) for q in (1.1, 2.2)],
+    fy.Renyi(0.3),
+    fy.Renyi(0.99),
+]
+SMOOTHINGS = {
+    "MAP": fy.MAP,
+    "Gibbs": partial(fy.Gibbs, strength=0.7),
+    "Gini": lambda structure: fy.SmoothedDP(structure, fy.Gini(strength=2.0)),
+}
+BINARY = [[1, 0, 0, 1, 0, 1]] * 5
+# Longer than a block of steps, with holes, a late start, one position and none.
+MASK = [[True] * 20, [t % 3 != 1 for t in range(20)], [t > 16 for t in range(20)], [t == 4 for t in range(20)]]
+MASK.append([False] * 20)
+
+
+def on_simplex(entropy, put, scores):
+    return everything(entropy, scores, put([0, 3, 5, 1, 36]))
+
+
+def learned(put, scores, shift):
+    alpha = shift.sin() ** 2 * put([[0], [1], [1], [2], [2]]) + 1
+    return on_simplex(fy.Tsallis(alpha), put, scores)
+
+
+def cross_entropy_like(put, scores):
+    labels = put([0, -100, 5, 1, 2])
+    return fy.entmax_loss(scores, labels), fy.entmax_loss(scores, labels, label_smoothing=0.1, reduction="none")
+
+
+def one_vs_all(entropy, put, scores):
+    return everything(fy.OneVsAll(entropy), scores, put(BINARY))
+
+
+def on_structure(smoothing, build, put, *scores):
+    structure, joined = build(put), scores if len(scores) > 1 else scores[0]
+    other = tuple(each.detach().nan_to_num(0, 0, 0).cos() for each in scores)
+    target = structure.decode(other if len(other) > 1 else other[0])
+    return everything(smoothing(structure), joined, target), structure.decode(joined)
+
+
+def chain(put):
+    return fy.Chain(mask=put(MASK))
+
+
+def alignment(band, put):
+    return fy.Alignment(put([6, 3, 1, 0, 5]), put([6, 6, 4, 2, 2]), band=band)
+
+
+def on_trees(single_root, put, scores):
+    trees = fy.Tree(put([6, 4, 2, 1, 0]), single_root=single_root)
+    return everything(fy.Gibbs(trees, strength=0.7), scores, put([[0, 1, 4, 2, 2, 5]] * 5))
+
+
+def warping(gamma, put, x, y):
+    options = {"x_lengths": put([7, 3, 1, 0]), "y_lengths": put([5, 5, 2, 2]), "band": 2}
+    return fy.soft_dtw(x, y, gamma, divergence=True, **options), fy.soft_dtw_alignment(x, y, gamma, **options)
+
+
+def pairwise(regularizer, put, unary, factor):
+    omega = fy.energy.Generalized(regularizer, fy.energy.Pairwise())
+    target = put([0, 3, 5, 1, 2]) if isinstance(regularizer, fy.Entropy) else put(BINARY)
+    return omega.conjugate((unary, factor)), omega.predict((unary, factor)), omega.loss((unary, factor), target)
+
+
+def _calls():
+    for entropy in ENTROPIES:
+        yield Call(repr(entropy), ((5, 37),), partial(on_simplex, entropy))
+    yield Call("learned alpha", ((5, 37), (5, 1)), learned)
+    yield Call("entmax_loss", ((5, 6),), cross_entropy_like)
+    for alpha in (1, 1.3, 1.5, 2):
+        yield Call(f"OneVsAll {alpha}", ((5, 6),), partial(one_vs_all, fy.Tsallis(alpha, strength=1.5)))
+    structures = {
+        "OneOfK": (((5, 6),), lambda put: fy.OneOfK()),
+        "shared chain": (((5, 20, 4), (4, 4)), chain),
+        "chain per step": (((5, 20, 3), (5, 19, 3, 3)), chain),
+        "chain of many tags": (((2, 3, 26), (26, 26)), lambda put: fy.Chain(put([3, 2]))),
+        "chain of one position": (((2, 1, 3), (2, 0, 3, 3)), lambda put: fy.Chain()),
+        "wide alignment": (((5, 6, 8),), partial(alignment, None)),
+        "tall banded alignment": (((5, 8, 6),), partial(alignment, 1)),
+    }
+    for name, (shapes, build) in structures.items():
+        for kind, smoothing in SMOOTHINGS.items():
+            yield Call(f"{kind} {name}", shapes, partial(on_structure, smoothing, build))
+    for single_root in (True, False):
+        yield Call(f"trees, single_root={single_root}", ((5, 6, 7),), partial(on_trees, single_root))
+    for gamma in (0.0, 0.7):
+        yield Call(f"soft_dtw {gamma}", ((4, 7, 18), (4, 5, 18)), partial(warping, gamma), may_forbid=False)
+    for regularizer in (fy.OneVsAll(fy.Gini()), fy.OneVsAll(fy.Shannon()), fy.Euclidean(-1, 2), fy.Tsallis(1.5)):
+        for rank in (1, 3):
+            yield Call(f"Pairwise {regularizer!r} {rank}", ((5, 6), (5, 6, rank)), partial(pairwise, regularizer))
+
+
+CALLS = list(_calls())
