@@ -24,9 +24,8 @@ def certify(problem: Problem, truth: Array, points: Array, support: Array, inter
     truth, points, weights = truth[support], points[support], targets.weights[support]
     if problem.fit_intercept:
         points = _balanced(truth, points, weights)
-    pulls = (truth - points) * weights[..., None]
     dual_coef = np.zeros((len(targets.weights), targets.outputs))
-    dual_coef[support] = pulls[..., 1] if targets.options == 2 else pulls[:, 0]
+    dual_coef[support] = targets.scored((truth - points) * weights[..., None])
     coef = soft_threshold(problem.features.T @ dual_coef, problem.l1) / problem.l2
     primal = problem.loss(problem.features @ coef + intercept)[0] + problem.penalty(coef)
     penalties = problem.entropy.penalty(points) - problem.target_penalties[support]

@@ -205,10 +205,12 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
                 print(f"{solver} {iteration:5d}: objective per example {mean:.8g}, {measure} {residual:.2g}")
 
         stopping = Stopping(float(self.tol), int(self.max_iter), report)
-        if solver == "dual":
-            fit = dual.solve(problem, stopping, check_random_state(self.random_state))
-        else:
-            fit = (lbfgs if solver == "lbfgs" else fista).solve(problem, stopping)
+        # A trial step may overflow. One that mattered would show in the residual.
+        with np.errstate(all="ignore"):
+            if solver == "dual":
+                fit = dual.solve(problem, stopping, check_random_state(self.random_state))
+            else:
+                fit = (lbfgs if solver == "lbfgs" else fista).solve(problem, stopping)
         if not fit.residual <= self.tol:
             remedy = "raise max_iter, standardise X or lower C" if fit.iterations >= self.max_iter else "raise tol"
             warnings.warn(

@@ -17,6 +17,9 @@ from fenchel.kernels.primitive import Array
 # Up to this many features per output, XᵀX costs no more than a few gradients.
 _WHITENED_FEATURES_PER_OUTPUT = 32
 _WHITENED_FEATURES = (256, 2048)
+# How far a rare class's boundary is taken to lie from the mean of all examples towards its own.
+_BOUNDARY_SHARE = 0.75
+_LEAST_SPREAD = 1e-5
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,32 @@ class Coordinates:
         return gradient
 
 
+@dataclass(frozen=True)
+class ClassCoordinates(Coordinates):
+    """Also scales each output, and centres it `shifts` `[features, outputs]` away from the mean.
+
+    Among three or more classes W is kept summing to zero, as the optimum does under an L2 penalty:
+    the loss is flat across that constraint, and a solver that left it would be slow to return.
+    """
+
+    shifts: Array
+    scales: Array
+    sums_to_zero: bool
+
+    def model(self, point: Array) -> tuple[Array, Array]:
+        coef, intercept = super().model(self._constrained(point * self.scales))
+        return coef, intercept - np.einsum("ij,ij->j", self.shifts, coef)
+
+    def gradient(self, coef_gradient: Array, intercept_gradient: Array) -> Array:
+        gradient = super().gradient(coef_gradient - self.shifts * intercept_gradient, intercept_gradient)
+        return np.multiply(self._constrained(gradient), self.scales, out=gradient)
+
+    def _constrained(self, point: Array) -> Array:
+        if self.sums_to_zero:
+            point[:-1] -= point[:-1] @ np.full((len(self.scales), 1), 1 / len(self.scales))
+        return point
+
+
 def curvature(problem: Problem) -> float:
     """A typical second derivative of the loss in one score."""
     return 0.25 / (problem.targets.options * problem.entropy.strength)
@@ -68,7 +97,27 @@ def rescaled(problem: Problem) -> Coordinates:
     return Coordinates((variance + _ridge(problem, variance, mean))[:, None] ** -0.5, mean, problem.fit_intercept)
 
 
-def whitened(problem: Problem) -> Coordinates:
+def fitted_to_classes(problem: Problem) -> ClassCoordinates:
+    """The best coordinates for a smooth penalty.
+
+    A class's loss bends only near its boundary, which for a rare class lies near its own examples
+    and not the mean of all. Centring there takes about half the steps.
+    """
+    shared, targets = _whitened(problem), problem.targets
+    shares = targets.weights / np.maximum(targets.weights.sum(axis=0), np.finfo(float).tiny)
+    masses = targets.scored(targets.points()) * shares
+    frequency = masses.sum(axis=0)
+    spread = frequency * (1 - frequency) + _LEAST_SPREAD
+    shifts = np.zeros((len(shared.mean), targets.outputs))
+    if problem.fit_intercept:
+        masses -= shares * frequency
+        covariance = sum(features.T @ masses[rows] for rows, features in problem.blocks())
+        shifts = covariance * (_BOUNDARY_SHARE * (1 - 2 * frequency) / spread)
+    scales = (spread / spread.mean()) ** -0.25
+    return ClassCoordinates(shared.basis, shared.mean, problem.fit_intercept, shifts, scales, targets.options > 2)
+
+
+def _whitened(problem: Problem) -> Coordinates:
     """Coordinates that also undo the correlations between features, unless there are too many."""
     features = problem.features
     if features.shape[1] > np.clip(_WHITENED_FEATURES_PER_OUTPUT * problem.targets.outputs, *_WHITENED_FEATURES):

@@ -12,7 +12,6 @@ from fenchel.estimators.linear.coordinates import curvature, feature_means
 from fenchel.estimators.linear.problem import Fit, Problem, Stopping
 from fenchel.kernels.linear.step import EntropyShape
 from fenchel.kernels.linear.sweep import PADDING, Data, State, gini_sweep, power_sweep
-from fenchel.kernels.primitive import Array
 from fenchel.regularizers.entropy import Entropy
 from fenchel.regularizers.norm import NormEntropy, SquaredNormEntropy
 from fenchel.regularizers.renyi import Renyi
@@ -20,7 +19,6 @@ from fenchel.regularizers.tsallis import TsallisFamily
 
 _MOST_SUPPORT_SWEEPS = 30
 _FIRST_CHECK = 3
-_ABSENT_SCORE = 40.0
 # The intercept acts like a constant feature with this share of an example's squared norm.
 _INTERCEPT_SHARE = 0.1
 # Past this logarithm, Σ p^q leaves the range of float64.
@@ -37,7 +35,7 @@ def solve(problem: Problem, stopping: Stopping, random: np.random.RandomState) -
         problem = replace(problem, features=np.subtract(problem.features, mean, order="C"))
     data, outputs = _data(problem), problem.targets.outputs
     sums, is_support = np.zeros(len(mean) * outputs + PADDING), np.zeros(len(data.truth), bool)
-    state = State(data.truth.copy(), sums, _first_intercept(problem, data), np.zeros(outputs), is_support)
+    state = State(data.truth.copy(), sums, problem.first_intercept(), np.zeros(outputs), is_support)
     rows, shuffler = np.flatnonzero(problem.row_weights), np.random.default_rng(random.randint(2**31 - 1))
     epoch, wait, gap = 0, _FIRST_CHECK, math.inf
     while True:
@@ -60,13 +58,6 @@ def _next_wait(epoch: int, waited: int, earlier: float, gap: float, tol: float) 
     if not (tol > 0 and gap < earlier < math.inf):
         return epoch
     return min(math.ceil(waited * math.log(gap / tol) / math.log(earlier / gap)) + 1, epoch)
-
-
-def _first_intercept(problem: Problem, data: Data) -> Array:
-    """Zero, but far down for a class that never occurs: under Shannon the steps would only creep there."""
-    is_absent = np.einsum("ic,ico->co", data.weights, data.truth) == 0
-    scores = is_absent * (-_ABSENT_SCORE * problem.entropy.strength * problem.fit_intercept)
-    return np.array(scores[:, 1] - scores[:, 0] if problem.targets.options == 2 else scores[0], np.float64)
 
 
 def _shape(entropy: Entropy, options: int) -> EntropyShape:

@@ -21,7 +21,8 @@ def solve(problem: Problem, stopping: Stopping) -> Fit:
     scales = np.append(coordinates.basis, [[0.0]], axis=0)
     l1, l2 = problem.l1 * scales, problem.l2 * scales**2
     point = ahead = np.zeros((len(scales), problem.targets.outputs))
-    scores = ahead_scores = np.zeros((problem.features.shape[0], problem.targets.outputs))
+    point[-1] = problem.first_intercept()
+    scores = ahead_scores = np.tile(point[-1], (problem.features.shape[0], 1))
     step, momentum = 1 / (curvature(problem) * problem.total_weight), 1.0
     for iteration in range(1, stopping.max_iter + 1):
         ahead_loss, ahead_slopes = problem.loss(ahead_scores)

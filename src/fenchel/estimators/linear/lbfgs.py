@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize, sparse
 
-from fenchel.estimators.linear.coordinates import rescaled, whitened
+from fenchel.estimators.linear.coordinates import fitted_to_classes, rescaled
 from fenchel.estimators.linear.problem import Fit, Problem, Stopping
 from fenchel.kernels.primitive import Array
 
@@ -25,8 +25,8 @@ class _Objective:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.coordinates = rescaled(problem) if problem.l1 else whitened(problem)
+        self.problem, self.first_intercept = problem, problem.first_intercept()
+        self.coordinates = rescaled(problem) if problem.l1 else fitted_to_classes(problem)
         self.shape = (2 if problem.l1 else 1, problem.features.shape[1] + 1, problem.targets.outputs)
         self.dtype: type = np.float64
         self.value, self.vector, self.gradient = math.inf, np.zeros(0), np.zeros(0)
@@ -37,7 +37,8 @@ class _Objective:
 
     def model(self, vector: Array) -> tuple[Array, Array]:
         parts = vector.reshape(self.shape)
-        return self.coordinates.model(parts[0] - parts[1] if self.problem.l1 else parts[0])
+        coef, intercept = self.coordinates.model(parts[0] - parts[1] if self.problem.l1 else parts[0])
+        return coef, intercept + self.first_intercept
 
     def __call__(self, vector: Array) -> tuple[float, Array]:
         problem = self.problem

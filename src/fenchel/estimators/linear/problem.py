@@ -9,16 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from fenchel.estimators.linear.targets import Targets
-from fenchel.kernels.primitive import Array
+from fenchel.kernels.primitive import Array, Primitive
 from fenchel.kernels.routines import Solve, execute
 from fenchel.kernels.simplex.classes import ClassLoss
 from fenchel.regularizers.entropy import Entropy
+from fenchel.regularizers.one_vs_all import OneVsAll
 
 # A dense array or a CSR matrix, one row per example.
 Features: TypeAlias = Any
 
 _BLOCK_ENTRIES = 2**19
 _LEAST_BLOCK_ROWS = 512
+# Its exponential is below the rounding of 1.
+_ABSENT_SCORE = -40.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,17 @@ class Problem:
     def _is_weighted(self) -> bool:
         return bool((self.targets.weights != 1).any())
 
+    @cached_property
+    def _closed_form(self) -> Primitive | None:
+        """A faster route for two-way labels, if the entropy has one. It sums them, so cannot weigh them."""
+        applies = self.targets.options == 2 and self.targets.truth.ndim == 2 and not self._is_weighted
+        return OneVsAll(self.entropy)._closed_form if applies else None
+
+    def first_intercept(self) -> Array:
+        """Zero, but far down for a class that never occurs: under Shannon a solver would only creep there."""
+        scores = (self.targets.masses() == 0) * (_ABSENT_SCORE * self.entropy.strength * self.fit_intercept)
+        return np.array(scores[:, 1] - scores[:, 0] if self.targets.options == 2 else scores[0], np.float64)
+
     def blocks(self) -> Iterator[tuple[slice, Features]]:
         """Runs of rows that stay in the cache, and their features. Sparse ones come whole."""
         if sparse.issparse(self.features):
@@ -77,6 +91,11 @@ class Problem:
     def loss(self, scores: Array, rows: slice = slice(None)) -> tuple[float, Array]:
         """The weighted sum of the losses of these rows, and its gradient in their scores."""
         truth, weights, is_paired = self.targets.truth[rows], self.targets.weights[rows], self.targets.options == 2
+        if (closed_form := self._closed_form) is not None:
+            # A label's loss is the conjugate of the wrong option's lead.
+            signs = (1 - 2 * truth).astype(scores.dtype)
+            solution = closed_form.solve((np.multiply(scores, signs, order="C").reshape(1, -1),), (), True)
+            return float(solution.value[0]), solution.gradient[0].reshape(scores.shape) * signs
         choices = with_first_option(scores).reshape(-1, 2) if is_paired else scores
         if truth.ndim == 2:
             losses, slopes, *_ = execute(Solve(ClassLoss(self.entropy._primitive), 1, True), [choices, truth.ravel()])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,29 @@ class Targets:
         """The truth as distributions, `[examples, choices, options]`."""
         return self.truth if self.truth.ndim == 3 else (self.truth[..., None] == np.arange(self.options)) * 1.0
 
+    def masses(self) -> Array:
+        """The total weight of each option, `[choices, options]`."""
+        if self.truth.ndim == 3:
+            return np.asarray(self.weights.T @ self.truth[:, 0])
+        columns = zip(self.truth.T, self.weights.T, strict=True)
+        return np.array([np.bincount(labels, weights, self.options) for labels, weights in columns])
+
+    def scored(self, per_option: Array) -> Array:
+        """From `[..., choices, options]` to the entries that have a score, `[..., outputs]`."""
+        return per_option[..., 1] if self.options == 2 else per_option[..., 0, :]
+
 
 def as_table(y: Any) -> Array:
     """`y` as a dense array with one or two axes and no missing number."""
-    table = check_array(y, accept_sparse=True, ensure_2d=False, dtype=None, input_name="y")
-    return np.asarray(table.toarray() if sparse.issparse(table) else table)
+    if sparse.issparse(y):
+        y = y.toarray()
+    try:
+        table: Array = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    except TypeError as error:  # Pandas' NA cannot even be compared.
+        raise ValueError(f"y must be an array with no missing value: {error}") from None
+    # Scikit-learn's metrics refuse numbers in an array of objects.
+    is_numeric = table.dtype.kind == "O" and all(isinstance(each, Real) for each in table.flat)
+    return np.array(table.tolist()) if is_numeric else table
 
 
 def example_weights(sample_weight: Any, examples: int) -> Array:
@@ -70,12 +89,6 @@ def from_labels(y: Array, weights: Array, class_weight: Any) -> Targets:
         raise ValueError(f"y must hold labels that can be sorted, none missing, got {kinds}") from None
     if y.dtype.kind == "f":
         check_classification_targets(y)
-    elif y.dtype.kind == "O":
-        # Scikit-learn's metrics refuse an object array of numbers.
-        plain = np.array(classes.tolist()) if all(isinstance(each, int | float) for each in classes) else classes
-        if plain.dtype.kind == "f":
-            check_classification_targets(plain)
-        classes = plain
     if len(classes) < 2:
         raise ValueError(f"y must hold at least two classes, got one class: {classes.tolist()[0]!r}")
     factors = _class_factors(class_weight, classes, np.bincount(labels, weights))
