@@ -1,6 +1,5 @@
 """The log-partition of dependency trees, with its marginals and their derivative."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,21 +32,21 @@ class MatrixTree(Primitive):
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
         check_lengths("lengths", context[0], scores[0].shape[1])
         marginals = np.zeros(scores[0].shape if want_gradient else (0, 0, 0), scores[0].dtype)
-        value = self._run(_solve, scores[0], context[0], marginals)
+        value = self._run(scores[0], context[0], marginals, None)
         return Solution(value, (marginals,) if want_gradient else ())
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
         products = np.zeros_like(scores[0])
-        self._run(_multiply, scores[0], context[0], tangents[0], products)
+        self._run(scores[0], context[0], products, tangents[0])
         return (products,)
 
-    def _run(self, driver: Callable[..., None], scores: Array, lengths: Array, *arrays: Array) -> Array:
-        """Run a kernel with plain weights, then in log space wherever that gave NaN. Return the values."""
+    def _run(self, scores: Array, lengths: Array, output: Array, tangents: Array | None) -> Array:
+        """Solve with plain weights, then in log space wherever that gave NaN. Return the values."""
         value, examples, words = np.empty(len(scores)), np.arange(len(scores)), scores.shape[1]
-        arguments = (scores, lengths, self.single_root, self.strength, value, *arrays)
-        over_rows(driver, len(examples), 4 * words**2 + 0.1 * words**3, examples, None, *arguments)
+        arguments = (scores, lengths, self.single_root, self.strength, value, output, tangents)
+        over_rows(_solve, len(examples), 4 * words**2 + 0.1 * words**3, examples, None, *arguments)
         examples = examples[np.isnan(value)]
-        over_rows(driver, len(examples), 20 * words**2 + words**3, examples, True, *arguments)
+        over_rows(_solve, len(examples), 20 * words**2 + words**3, examples, True, *arguments)
         return value
 
 
@@ -79,51 +78,36 @@ def _solve(
     single_root: bool,
     strength: float,
     value: Array,
-    marginals: Array,
+    output: Array,
+    tangents: Array | None,
 ) -> None:
-    work, swaps = _workspace(MARGINAL_PLANES, scores.shape[1])
+    """Fill `value`, and `output` unless it is empty: with the marginals, or their derivative along `tangents`."""
+    work, swaps = _workspace(MARGINAL_PLANES if tangents is None else PRODUCT_PLANES, scores.shape[1])
     for example in examples[start:stop]:
         length = lengths[example]
         is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
         value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
-        if len(marginals) and not is_number:
-            marginals[example] = np.nan
-        elif len(marginals) and np.isfinite(value[example]):
+        if len(output) and not is_number:
+            output[example] = np.nan
+        elif len(output) and np.isfinite(value[example]):
             find_rates(work, length, single_root, logs)
-            rates_to_marginals(work, length)
-            _write(work, RATES, swaps, length, marginals[example])
+            if tangents is None:
+                rates_to_marginals(work, length)
+                _write(work, RATES, swaps, length, output[example])
+            else:
+                _read_tangents(tangents[example], strength, swaps, length, work)
+                differentiate(work, length, single_root, logs)
+                _write(work, TANGENTS, swaps, length, output[example])
 
 
-@kernel
-def _multiply(
-    start: int,
-    stop: int,
-    examples: Array,
-    logs: bool | None,
-    scores: Array,
-    lengths: Array,
-    single_root: bool,
-    strength: float,
-    value: Array,
-    tangents: Array,
-    products: Array,
-) -> None:
-    work, swaps = _workspace(PRODUCT_PLANES, scores.shape[1])
-    for example in examples[start:stop]:
-        length = lengths[example]
-        is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
-        value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
-        if not is_number:
-            products[example] = np.nan
-        elif np.isfinite(value[example]):
-            for word in range(length):
-                for head in range(length + 1):
-                    work[TANGENTS, word + 1, head] = tangents[example, word, head] / strength
-            for word in range(length, 0, -1):
-                swap(work, TANGENTS, length, word, swaps[word])
-            find_rates(work, length, single_root, logs)
-            differentiate(work, length, single_root, logs)
-            _write(work, TANGENTS, swaps, length, products[example])
+@inline
+def _read_tangents(tangents: Array, strength: float, swaps: Array, length: int, work: Array) -> None:
+    """Copy the tangents in, with the words in the order of the elimination."""
+    for word in range(length):
+        for head in range(length + 1):
+            work[TANGENTS, word + 1, head] = tangents[word, head] / strength
+    for word in range(length, 0, -1):
+        swap(work, TANGENTS, length, word, swaps[word])
 
 
 @inline
