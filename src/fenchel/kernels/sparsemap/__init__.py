@@ -1,0 +1,1 @@
+"""SparseMAP: one active-set solver, and what adapts each structure to it."""
