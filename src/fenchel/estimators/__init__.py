@@ -1,5 +1,6 @@
 """Estimators for scikit-learn. Importing them does not load torch."""
 
+from fenchel.estimators.energy import EnergyClassifier, EnergyRegressor
 from fenchel.estimators.linear.classifier import FYClassifier
 
-__all__ = ["FYClassifier"]
+__all__ = ["EnergyClassifier", "EnergyRegressor", "FYClassifier"]
