@@ -35,6 +35,23 @@ def test_smoothed_programs_match_the_plain_recursion(entropy, smooth, n, m, band
     assert torch.equal(ours[1] == 0, theirs[1] == 0)
 
 
+@pytest.mark.parametrize("band", [None, 30])
+def test_mass_follows_corridors_that_lie_far_apart(band):
+    # The backward sweep skips what no mass reaches, and must lose none of these paths.
+    paths = np.zeros((3, 70, 90))
+    for path, seed in zip(paths, range(3), strict=True):
+        path[:] = fy.Alignment(band=band).decode(np.random.default_rng(seed).normal(-0.3, size=(70, 90)))
+    scores = torch.tensor(np.where(paths.any(axis=0), 0, -np.inf))
+    # A cell's marginal is the paths into it, times the paths out of it, over all paths.
+    counts = np.zeros((2, 71, 91))
+    for table, allowed in zip(counts, (paths.any(axis=0), paths.any(axis=0)[::-1, ::-1]), strict=True):
+        table[0, 0] = 1
+        for i, j in np.argwhere(allowed):
+            table[i + 1, j + 1] = table[i, j] + table[i, j + 1] + table[i + 1, j]
+    expected = counts[0, 1:, 1:] * counts[1, :0:-1, :0:-1] / counts[0, -1, -1]
+    assert_allclose(fy.Gibbs(fy.Alignment(band=band)).predict(scores), expected, rtol=1e-10)
+
+
 def test_zero_scores_count_the_delannoy_paths():
     assert np.exp(fy.Gibbs(fy.Alignment()).conjugate(np.zeros((11, 11)))) == pytest.approx(8097453)
 

@@ -16,8 +16,8 @@ from fenchel.kernels.simd import Vector
 
 @subroutine
 def new_pair(x: Array, y: Array) -> Array:
-    """Room for any example of a batch. A vector may run past the end of either series."""
-    return np.empty((x.shape[2], x.shape[1] + y.shape[1] + 2 * simd.lanes(x)), x.dtype)
+    """Room for any example of a batch. Vectors may run past the end of either series."""
+    return np.empty((x.shape[2], x.shape[1] + y.shape[1] + 3 * simd.lanes(x)), x.dtype)
 
 
 @inline
@@ -28,7 +28,7 @@ def y_shift(pair: Array, rows: int, columns: int, diagonal: int) -> int:
 
 @subroutine
 def pack(x: Array, y: Array, rows: int, columns: int, pair: Array) -> bool:
-    """Fill the pair, and return whether all is finite."""
+    """Fill the pair, and return whether all is finite, with room for any difference to be."""
     width, features = simd.lanes(pair), len(pair)
     zero, poison = simd.splat(pair, 0), simd.splat(pair, 0)
     last = y_shift(pair, rows, columns, 0)
@@ -43,8 +43,9 @@ def pack(x: Array, y: Array, rows: int, columns: int, pair: Array) -> bool:
             pair[feature, last - column] = y[column, feature]
         simd.store(pair, (feature, rows), zero)
         simd.store(pair, (feature, last + 1), zero)
+        simd.store(pair, (feature, last + 1 + width), zero)
         for at in range(0, last + 1, width):
-            poison += simd.load(pair, (feature, at)) * 0
+            poison += simd.load(pair, (feature, at)) * 2 * 0
     return simd.all_lanes(poison == 0)
 
 
@@ -62,26 +63,34 @@ def unpack(pulls: Array, rows: int, columns: int, x: Array, y: Array) -> None:
 
 
 @inline
-def difference(pair: Array, feature: int, row: int, shift: int) -> Vector:
-    return simd.load(pair, (feature, row)) - simd.load(pair, (feature, row + shift))
+def _difference(pair: Array, at: int, shift: int) -> Vector:
+    return simd.load(pair, at) - simd.load(pair, at + shift)
 
 
 @inline
-def inner(pair: Array, other: Array, row: int, shift: int) -> Vector:
-    """⟨x[i] - y[j], x′[i] - y′[j]⟩ for the vector of cells from `row` on."""
-    total = simd.splat(pair, 0)
-    for feature in range(len(pair)):
-        total += difference(pair, feature, row, shift) * difference(other, feature, row, shift)
-    return total
+def subtract_inner(pair: Array, other: Array, first: int, stop: int, shift: int, given: Array, line: Array) -> None:
+    """line = given - ⟨x[i] - y[j], x′[i] - y′[j]⟩ along an antidiagonal."""
+    width = simd.lanes(pair)
+    for row in range(first, stop, 2 * width):
+        near, far, at = simd.load(given, row), simd.load(given, row + width), row
+        # LLVM would unroll a counted loop sixteenfold, which costs more than a few features do.
+        while at < pair.size:
+            near -= _difference(pair, at, shift) * _difference(other, at, shift)
+            far -= _difference(pair, at + width, shift) * _difference(other, at + width, shift)
+            at += pair.shape[1]
+        simd.store(line, row, near)
+        simd.store(line, row + width, far)
 
 
 @inline
 def pull(pair: Array, mass: Vector, row: int, shift: int, pulls: Array) -> None:
     """Add mass · (x[i] - y[j]) to x's place in `pulls`, and take it from y's."""
-    for feature in range(len(pair)):
-        step = difference(pair, feature, row, shift)
-        simd.store(pulls, (feature, row), simd.load(pulls, (feature, row)) + mass * step)
-        simd.store(pulls, (feature, row + shift), simd.load(pulls, (feature, row + shift)) - mass * step)
+    at = row
+    while at < pair.size:
+        step = _difference(pair, at, shift)
+        simd.store(pulls, at, simd.load(pulls, at) + mass * step)
+        simd.store(pulls, at + shift, simd.load(pulls, at + shift) - mass * step)
+        at += pair.shape[1]
 
 
 @inline
@@ -89,12 +98,13 @@ def read_line(grid: Array, diagonal: int, first: int, stop: int, line: Array) ->
     """Return whether the line is free of NaN and +inf."""
     is_number = True
     for row in range(first, stop if len(grid) else first):
-        line[row] = grid[row, diagonal - row]
-        is_number &= line[row] < np.inf
+        score = grid[np.uintp(row), np.uintp(diagonal - row)]
+        line[np.uintp(row)] = score
+        is_number &= score < np.inf
     return is_number
 
 
 @inline
 def write_line(line: Array, diagonal: int, first: int, stop: int, grid: Array) -> None:
     for row in range(first, stop if len(grid) else first):
-        grid[row, diagonal - row] = line[row]
+        grid[np.uintp(row), np.uintp(diagonal - row)] = line[np.uintp(row)]

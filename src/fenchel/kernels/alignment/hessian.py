@@ -5,7 +5,7 @@ import numpy as np
 from fenchel.kernels import simd
 from fenchel.kernels.alignment import sweeps
 from fenchel.kernels.alignment.band import diagonal_span
-from fenchel.kernels.alignment.cells import inner, new_pair, pack, pull, read_line, unpack, write_line, y_shift
+from fenchel.kernels.alignment.cells import new_pair, pack, pull, read_line, subtract_inner, unpack, write_line, y_shift
 from fenchel.kernels.alignment.operators import share_slopes
 from fenchel.kernels.alignment.solve import Settings, plain_forward
 from fenchel.kernels.alignment.sweeps import Size
@@ -16,49 +16,51 @@ from fenchel.kernels.primitive import Array, Arrays
 @subroutine
 def _forward(operator: int, gamma: float, size: Size, pairs: Arrays, grid: Array, work: Arrays, slopes: Array) -> None:
     """Fill `slopes`, laid out as the table, with the derivatives of the shares."""
-    (rows, columns, band), (ring, line, table) = size, work
-    slots, width, at = sweeps.first_slots(ring)[0], simd.lanes(ring), 0
+    (rows, columns, band), (ring, line, products, table) = size, work
+    slots, width, end = sweeps.first_slots(ring)[0], simd.lanes(ring), 0
     ring[:] = 0
     for diagonal in range(rows + columns - 1):
         first, stop = diagonal_span(diagonal, rows, columns, band)
-        shift = y_shift(pairs[0], rows, columns, diagonal)
+        shift, stride = y_shift(pairs[0], rows, columns, diagonal), sweeps.table_plane(first, stop, table)
         read_line(grid, diagonal, first, stop, line)
+        subtract_inner(pairs[0], pairs[1], first, stop, shift, line, products)
         for row in range(first, stop, width):
-            shares = sweeps.load_triple(table, at, width)
+            at = end + row - first
+            shares = sweeps.load_triple(table, at, stride)
             # A forbidden cell has no share, so its tangent, which may be NaN, stops here.
             above = simd.where(shares[0] > 0, simd.load(ring, slots[1] + row - 1), 0)
             left = simd.where(shares[1] > 0, simd.load(ring, slots[1] + row), 0)
             corner = simd.where(shares[2] > 0, simd.load(ring, slots[2] + row - 1), 0)
-            own = simd.load(line, row) - 2 * inner(pairs[0], pairs[1], row, shift)
+            # The grid's tangent counts once, and a square's derivative twice.
+            own = 2 * simd.load(products, row) - simd.load(line, row)
             simd.store(ring, slots[0] + row, own + shares[0] * above + shares[1] * left + shares[2] * corner)
-            sweeps.store_triple(slopes, at, width, share_slopes(operator, gamma, shares, (above, left, corner)))
-            at += 3 * width
+            sweeps.store_triple(slopes, at, stride, share_slopes(operator, gamma, shares, (above, left, corner)))
+        end += 3 * stride
         slots = sweeps.turned(slots)
 
 
 @subroutine
 def _backward(size: Size, pairs: Arrays, work: Arrays, end: int, moving: Arrays, pulls: Array, grid: Array) -> None:
     """`moving` is a ring for the derivatives of the flows, and the slopes."""
-    (rows, columns, band), (ring, line, table), (motions, slopes) = size, work, moving
+    (rows, columns, band), (ring, _, line, table), (motions, slopes) = size, work, moving
     (slots, plane), width = sweeps.first_slots(ring), simd.lanes(ring)
     sweeps.start_flow(ring, rows)
     motions[:] = 0
     for diagonal in range(rows + columns - 2, -1, -1):
         first, stop = diagonal_span(diagonal, rows, columns, band)
-        shift = y_shift(pairs[0], rows, columns, diagonal)
-        end -= sweeps.entries(first, stop, table)
+        shift, stride = y_shift(pairs[0], rows, columns, diagonal), sweeps.table_plane(first, stop, table)
+        end -= 3 * stride
         for row in range(first, stop, width):
             mass = sweeps.mass_at(ring, slots, plane, row, stop)
             motion = simd.where(mass > 0, sweeps.inflow(motions, slots, plane, row, stop), 0)
             for side in range(3):
-                at, place = end + 3 * (row - first) + side * width, slots[0] + side * plane + row
+                at, place = end + side * stride + row - first, slots[0] + side * plane + row
                 simd.store(ring, place, mass * simd.load(table, at))
                 simd.store(motions, place, motion * simd.load(table, at) + mass * simd.load(slopes, at))
             if simd.any_lane(mass > 0):
                 pull(pairs[0], motion, row, shift, pulls)
                 pull(pairs[1], mass, row, shift, pulls)
-            if len(grid):
-                simd.store(line, row, motion)
+            simd.store(line, row, motion)
         write_line(line, diagonal, first, stop, grid)
         sweeps.fence_flows(ring, slots[0], plane, first, stop)
         sweeps.fence_flows(motions, slots[0], plane, first, stop)
@@ -68,11 +70,11 @@ def _backward(size: Size, pairs: Arrays, work: Arrays, end: int, moving: Arrays,
 @kernel
 def product_rows(start: int, stop: int, settings: Settings, inputs: Arrays, lengths: Arrays, out: Arrays) -> None:
     """As `plain_rows`, with the three tangents after the inputs, and products in place of the gradient."""
-    (operator, gamma, band, table_length), (value, x_pulls, y_pulls, motions) = settings, out
+    (operator, gamma, band, tables), (value, x_pulls, y_pulls, motions) = settings, out
     x, y, grids, x_tangents, y_tangents, grid_tangents = inputs
     pairs, pulls = (new_pair(x, y), new_pair(x, y)), new_pair(x, y)
-    work = sweeps.new_ring(x), sweeps.new_line(x), np.empty(table_length)
-    moving = sweeps.new_ring(x), np.empty(table_length)
+    work = sweeps.new_work(x, tables[: len(tables) // 2])
+    moving = np.zeros(len(work[0])), tables[len(tables) // 2 :]
     for example in range(start, stop):
         rows, columns = lengths[0][example], lengths[1][example]
         if rows == 0 or columns == 0:

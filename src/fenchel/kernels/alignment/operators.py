@@ -132,8 +132,10 @@ def scaled_step(
     power = score * _bits_per_score(gamma)
     whole = nearest_whole(simd.maximum(power, -4 * _EXACT_LEVELS))
     rest, series = simd.maximum(power - whole, -1), _EXP2_SERIES
-    weight = (((series[6] * rest + series[5]) * rest + series[4]) * rest + series[3]) * rest + series[2]
-    weight = (weight * rest + series[1]) * rest + series[0]
+    # In pairs of terms, for a shorter chain of dependent operations.
+    square = rest * rest
+    tail = (series[6] * square + (series[5] * rest + series[4])) * square + (series[3] * rest + series[2])
+    weight = (tail * square + series[1] * rest) + 1
     level = simd.maximum(simd.maximum(above[0], left[0]), corner[0])
     first, second, third = _rescaled(above, level), _rescaled(left, level), _rescaled(corner, level)
     total = first + second + third

@@ -72,8 +72,13 @@ class Program(NamedTuple):
         nanoseconds = cells * (1 + x.shape[2] / 8) * (1 if x.itemsize == 4 else 4)
         if not capacity.fits(per_thread * min(len(x), os.cpu_count() or 1) + shared):
             nanoseconds = 0
-        settings = (self.operator, float(self.gamma), band, table_length)
-        over_rows(rows, len(x), nanoseconds, settings, inputs, lengths, *out)
+
+        def run(start: int, stop: int) -> None:
+            # NumPy asks for huge pages and Numba does not; small ones would take longer than the sweeps.
+            room = np.empty(tables * table_length, x.dtype)
+            rows(start, stop, (self.operator, float(self.gamma), band, room), inputs, lengths, *out)
+
+        over_rows(run, len(x), nanoseconds)
 
 
 def _widened(arrays: Arrays) -> Arrays:

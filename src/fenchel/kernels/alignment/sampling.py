@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from fenchel.kernels import simd
 from fenchel.kernels.alignment.band import diagonal_span
 from fenchel.kernels.alignment.cells import new_pair
 from fenchel.kernels.alignment.solve import Settings, plain_forward
-from fenchel.kernels.alignment.sweeps import entries, new_line, new_ring
+from fenchel.kernels.alignment.sweeps import new_work, table_plane
 from fenchel.kernels.compiler import kernel
 from fenchel.kernels.primitive import Array, Arrays
 from fenchel.kernels.random import stream, uniform
@@ -16,9 +15,8 @@ from fenchel.kernels.random import stream, uniform
 def sample_rows(
     start: int, stop: int, settings: Settings, inputs: Arrays, lengths: Arrays, seeds: Array, paths: Array
 ) -> None:
-    (operator, gamma, band, table_length), (x, y, grids) = settings, inputs
-    pair, table, width = new_pair(x, y), np.empty(table_length), simd.lanes(x)
-    work = new_ring(x), new_line(x), table
+    (operator, gamma, band, table), (x, y, grids) = settings, inputs
+    pair, work = new_pair(x, y), new_work(x, table)
     for example in range(start, stop):
         rows, columns = lengths[0][example], lengths[1][example]
         if rows == 0 or columns == 0:
@@ -28,11 +26,12 @@ def sample_rows(
             key, row, column, at = stream(seeds, example, draw), rows - 1, columns - 1, end
             for diagonal in range(rows + columns - 2, -1, -1):
                 first, last = diagonal_span(diagonal, rows, columns, band)
-                at -= entries(first, last, table)
+                stride = table_plane(first, last, table)
+                at -= 3 * stride
                 if row + column == diagonal:
                     paths[example, draw, row, column] = True
-                    cell = at + 3 * (row - first) - 2 * ((row - first) % width)
-                    above, left, corner = table[cell], table[cell + width], table[cell + 2 * width]
+                    cell = at + row - first
+                    above, left, corner = table[cell], table[cell + stride], table[cell + 2 * stride]
                     level = uniform(key, diagonal) * (above + left + corner)
                     # Rounding must never pick a neighbour without a share.
                     if corner > 0 and level >= above + left:

@@ -1,17 +1,17 @@
 """The value and the gradient of a batch of grids, as `cells` defines their scores."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fenchel.kernels.alignment.cells import new_pair, pack, unpack
 from fenchel.kernels.alignment.operators import plain_step, plain_value, scaled_step, scaled_value
-from fenchel.kernels.alignment.sweeps import Size, backward, forward, new_line, new_ring
+from fenchel.kernels.alignment.sweeps import Size, backward, forward, new_work
 from fenchel.kernels.compiler import inline, kernel, subroutine
 from fenchel.kernels.primitive import Array, Arrays
 
-# (operator, gamma, band, the table's length)
-Settings = tuple[int, float, int, int]
+# The operator, gamma, the band, and room for the tables.
+Settings: TypeAlias = tuple[int, float, int, Array]
 
 
 @subroutine
@@ -28,9 +28,9 @@ def _scaled_forward(
 
 @inline
 def _solve(sweep: Any, start: int, stop: int, settings: Settings, inputs: Arrays, lengths: Arrays, out: Arrays) -> None:
-    (operator, gamma, band, table_length), (x, y, grids), (value, x_pulls, y_pulls, masses) = settings, inputs, out
+    (operator, gamma, band, table), (x, y, grids), (value, x_pulls, y_pulls, masses) = settings, inputs, out
     pair, pulls = new_pair(x, y), new_pair(x, y)
-    work = new_ring(x), new_line(x), np.empty(table_length, x.dtype)
+    work = new_work(x, table)
     for example in range(start, stop):
         rows, columns = lengths[0][example], lengths[1][example]
         if rows == 0 or columns == 0:
@@ -39,7 +39,7 @@ def _solve(sweep: Any, start: int, stop: int, settings: Settings, inputs: Arrays
             value[example] = np.nan
         else:
             value[example], end = sweep(operator, gamma, (rows, columns, band), pair, grids[example], work)
-            if table_length and np.isfinite(value[example]):
+            if len(table) and np.isfinite(value[example]):
                 pulls[:] = 0
                 backward((rows, columns, band), pair, work, end, pulls, masses[example])
                 unpack(pulls, rows, columns, x_pulls[example], y_pulls[example])

@@ -2,7 +2,7 @@
 
 `size` is (rows, columns, band). A `ring` holds three planes for each of the last three antidiagonals,
 indexed by row, with an empty cell just outside each end; lanes past the end hold garbage that nothing
-reads. The `table` holds, for each vector of cells in turn, the three neighbours' shares.
+reads. The `table` holds, for each antidiagonal in turn, a plane of shares for each neighbour.
 """
 
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ import numpy as np
 
 from fenchel.kernels import simd
 from fenchel.kernels.alignment.band import diagonal_span
-from fenchel.kernels.alignment.cells import inner, pull, read_line, write_line, y_shift
+from fenchel.kernels.alignment.cells import pull, read_line, subtract_inner, write_line, y_shift
 from fenchel.kernels.alignment.operators import Triple, Value, negligible
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
@@ -22,13 +22,10 @@ Slots: TypeAlias = tuple[int, int, int]
 
 
 @subroutine
-def new_ring(x: Array) -> Array:
-    return np.zeros(9 * (x.shape[1] + simd.lanes(x) + 2), x.dtype)
-
-
-@subroutine
-def new_line(x: Array) -> Array:
-    return np.zeros(x.shape[1] + simd.lanes(x), x.dtype)
+def new_work(x: Array, table: Array) -> tuple[Array, Array, Array, Array]:
+    """A ring, a line of the grid, a line of scores, and the table."""
+    size = x.shape[1] + 2 * simd.lanes(x)
+    return np.zeros(9 * size, x.dtype), np.zeros(size, x.dtype), np.zeros(size, x.dtype), table
 
 
 @inline
@@ -50,10 +47,10 @@ def fence(ring: Array, slot: int, first: int, stop: int, empty: float) -> None:
 
 
 @inline
-def entries(first: int, stop: int, table: Array) -> int:
-    """How much of the table an antidiagonal takes."""
+def table_plane(first: int, stop: int, table: Array) -> int:
+    """The length of each of an antidiagonal's planes."""
     width = simd.lanes(table)
-    return 3 * ((stop - first + width - 1) & -width)
+    return (stop - first + width - 1) & -width
 
 
 @inline
@@ -78,7 +75,7 @@ def forward(
     step: Any, finish: Any, operator: int, gamma: float, size: Size, pair: Array, grid: Array, work: tuple[Array, ...]
 ) -> tuple[float, int]:
     """The value, and the end of the shares in the table. An empty table keeps none."""
-    (rows, columns, band), (ring, line, table) = size, work
+    (rows, columns, band), (ring, line, scores, table) = size, work
     (slots, plane), width, end = first_slots(ring), simd.lanes(ring), 0
     for slot in slots:
         ring[slot - 1 : slot - 1 + plane] = -np.inf
@@ -86,18 +83,19 @@ def forward(
     ring[slots[2] - 1] = 0
     for diagonal in range(rows + columns - 1):
         first, stop = diagonal_span(diagonal, rows, columns, band)
-        shift = y_shift(pair, rows, columns, diagonal)
         if not read_line(grid, diagonal, first, stop, line):
             return np.nan, 0
+        subtract_inner(pair, pair, first, stop, y_shift(pair, rows, columns, diagonal), line, scores)
+        stride = table_plane(first, stop, table)
         for row in range(first, stop, width):
-            score = simd.load(line, row) - inner(pair, pair, row, shift)
+            score = simd.load(scores, row)
             above, left = _value_at(ring, slots[1] + row - 1, plane), _value_at(ring, slots[1] + row, plane)
             value, shares = step(operator, gamma, score, above, left, _value_at(ring, slots[2] + row - 1, plane))
             simd.store(ring, slots[0] + row, value[0])
             simd.store(ring, slots[0] + row + plane, value[1])
             if len(table):
-                store_triple(table, end, width, shares)
-                end += 3 * width
+                store_triple(table, end + row - first, stride, shares)
+        end += 3 * stride
         fence(ring, slots[0], first, stop, -np.inf)
         slots = turned(slots)
     last = slots[1] + rows - 1
@@ -135,24 +133,27 @@ def start_flow(ring: Array, rows: int) -> None:
 @subroutine
 def backward(size: Size, pair: Array, work: tuple[Array, ...], end: int, pulls: Array, masses: Array) -> None:
     """Run the shares backwards: each cell's mass goes to `masses`, and its pull on the series to `pulls`."""
-    (rows, columns, band), (ring, line, table) = size, work
+    (rows, columns, band), (ring, _, line, table) = size, work
     (slots, plane), width = first_slots(ring), simd.lanes(ring)
     start_flow(ring, rows)
+    # Mass moves only up and left, so one step after it has left a row or a column, those are done.
+    row_limit, column_limit, earlier_limits = rows, columns, (0, 0)
     for diagonal in range(rows + columns - 2, -1, -1):
-        first, stop = diagonal_span(diagonal, rows, columns, band)
-        shift = y_shift(pair, rows, columns, diagonal)
-        end -= entries(first, stop, table)
+        origin, stop = diagonal_span(diagonal, rows, columns, band)
+        shift, stride = y_shift(pair, rows, columns, diagonal), table_plane(origin, stop, table)
+        end -= 3 * stride
+        first, stop = max(origin, diagonal - column_limit + 1), min(stop, row_limit)
+        low, high = diagonal + 1, 0
         for row in range(first, stop, width):
             mass = mass_at(ring, slots, plane, row, stop)
-            flows = mass, mass, mass
-            # Far from the best path no mass arrives, and the shares need not be fetched.
+            above, left, corner = load_triple(table, end + row - origin, stride)
+            store_triple(ring, slots[0] + row, plane, (mass * above, mass * left, mass * corner))
+            simd.store(line, row, mass)
             if simd.any_lane(mass > 0):
-                above, left, corner = load_triple(table, end + 3 * (row - first), width)
-                flows = mass * above, mass * left, mass * corner
+                low, high = min(low, row), row + width
                 pull(pair, mass, row, shift, pulls)
-            store_triple(ring, slots[0] + row, plane, flows)
-            if len(masses):
-                simd.store(line, row, mass)
         write_line(line, diagonal, first, stop, masses)
         fence_flows(ring, slots[0], plane, first, stop)
-        slots = turned(slots)
+        slots, limits = turned(slots), (min(high, stop), diagonal + 1 - low)
+        row_limit, column_limit = max(limits[0], earlier_limits[0]), max(limits[1], earlier_limits[1])
+        earlier_limits = limits
