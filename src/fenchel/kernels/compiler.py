@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import numba
 
+from fenchel.kernels.small_code import SmallCode
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fast-math would make `x == -inf` false, and reassociation would undo the careful sums.
@@ -38,8 +40,10 @@ def inline(function: Function) -> Function:
     return _compile(function, no_cpython_wrapper=True, forceinline=True)
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: Any) -> Function:
     jit: Any = numba.njit
+    if getattr(sys.modules.get(function.__module__.rpartition(".")[0]), "OPTIMISE_FOR_SIZE", False):
+        options["pipeline_class"] = SmallCode
     compiled: Function = jit(**_OPTIONS, **options)(function)
     return compiled
 
