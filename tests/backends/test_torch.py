@@ -10,6 +10,8 @@ from torch.utils.checkpoint import checkpoint
 import fenchel as fy
 from tests import processes
 
+CRF_LAYER = fy.nn.CRF.from_labels(["O", "B-X", "I-X"])
+
 
 def normal(*shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
@@ -39,6 +41,30 @@ def test_compiled_calls_follow_changing_shapes_and_numbers():
         assert_close(*(torch.autograd.grad(each, scores) for each in (ours, expected)))
     with pytest.raises(ValueError, match="got 99"):
         compiled(scores, torch.full((6,), 99), alpha)
+
+
+def structured_step(name, x, y, lengths):
+    """A training step on `x` and `y` of shape `[batch, n, n + 1]`."""
+    if name == "crf":
+        crf, mask = CRF_LAYER, torch.arange(x.shape[1]) < lengths[:, None]
+        return crf(x[..., :3], crf.decode(y[..., :3], mask), mask) + crf.marginals(x[..., :3], mask).square().sum()
+    if name == "dtw":
+        return fy.soft_dtw(x, y, x_lengths=lengths, band=2, divergence=True).sum()
+    tree = fy.Tree(lengths)
+    return (fy.SparseMAP(tree).predict(x) * y).sum() + fy.Gibbs(tree).loss(x, tree.decode(y), cost=1.0).sum()
+
+
+@pytest.mark.parametrize("name", ["crf", "dtw", "tree"])
+def test_structures_compile_for_any_length(name):
+    torch.compiler.reset()
+    compiled = torch.compile(structured_step, fullgraph=True, backend="aot_eager", dynamic=True)
+    for rows, words, stance in [(2, 5, "default"), (4, 7, "fail_on_recompile")]:
+        x, y = normal(rows, words, words + 1), normal(rows, words, words + 1).detach().flip(1)
+        with torch.compiler.set_stance(stance):
+            ours = compiled(name, x, y, words - torch.arange(rows))
+        expected = structured_step(name, x, y, words - torch.arange(rows))
+        assert_close(ours, expected)
+        assert_close(*(torch.autograd.grad(each, x) for each in (ours, expected)))
 
 
 def test_a_users_function_runs_between_compiled_graphs():

@@ -103,8 +103,10 @@ def test_soft_targets_are_differentiable(problem):
 @only(lambda problem: not problem.family.has_penalty)
 def test_without_a_penalty_targets_are_vertices(problem):
     scores = problem.scores()
-    with pytest.raises(ValueError, match="vertex"):
-        problem.loss(*scores, target=joined(problem.predict(*[score / 20 for score in scores])))
+    # Nothing can tell a vertex of a user's own set from a mixture.
+    if not isinstance(problem.space.build(), fy.Oracle):
+        with pytest.raises(ValueError, match="vertex"):
+            problem.loss(*scores, target=joined(problem.predict(*[score / 20 for score in scores])))
     with pytest.raises(NotImplementedError, match="SparseMAP"):
         problem.build().penalty(joined(problem.vertex()))
 

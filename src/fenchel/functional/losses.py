@@ -147,7 +147,7 @@ def _class_losses(
     shares = cast(batch.backend, is_kept, losses.dtype)
     if weights is None and not smoothing:
         return losses, shares
-    classes = xp.clip(labels, 0, batch.shapes[0][0] - 1)
+    classes = xp.where((labels >= 0) & (labels < batch.shapes[0][0]), labels, 0)
     if weights is not None:
         shares = shares * xp.take(weights, classes, axis=0)
     if not smoothing:

@@ -1,16 +1,12 @@
 """PyTorch modules."""
 
-import importlib
-from typing import Any
+from fenchel.extras import require_torch
 
+require_torch("fenchel.nn")
+
+from fenchel.nn.crf import CRF
 from fenchel.nn.dot_product import attention
+from fenchel.nn.dtw import SoftDTWLoss
 from fenchel.nn.entmax import AdaptiveEntmax, Entmax, EntmaxLoss, Sparsemax, SparsemaxLoss
 
-__all__ = ["AdaptiveEntmax", "Entmax", "EntmaxLoss", "Sparsemax", "SparsemaxLoss", "attention"]
-_HOMES = {"CRF": "crf", "SoftDTWLoss": "dtw"}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"fenchel.nn.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'fenchel.nn' has no attribute {name!r}")
+__all__ = ["CRF", "AdaptiveEntmax", "Entmax", "EntmaxLoss", "SoftDTWLoss", "Sparsemax", "SparsemaxLoss", "attention"]
