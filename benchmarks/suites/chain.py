@@ -131,16 +131,22 @@ def marginals_race(task: Task) -> Race:
     def both_ways(marginals: Callable[[torch.Tensor], torch.Tensor], emissions: torch.Tensor) -> Call:
         return lambda: torch.autograd.grad(marginals(emissions).square().sum(), emissions)
 
-    def prepare() -> tuple[Call, Call]:
-        (emissions, gold, mask), peer = task.data(), task.peer()
+    def by_autograd(dtype: torch.dtype) -> Call:
+        (emissions, gold, mask), peer = task.data(), task.peer().to(dtype)
 
-        def by_autograd(emissions: torch.Tensor) -> torch.Tensor:
+        def marginals(emissions: torch.Tensor) -> torch.Tensor:
             (slope,) = torch.autograd.grad(peer(emissions, gold, mask), emissions, create_graph=True)
             return torch.nn.functional.one_hot(gold, task.tags) - slope
 
-        return both_ways(task.ours().marginals, emissions), both_ways(by_autograd, emissions)
+        return both_ways(marginals, emissions.detach().to(dtype).requires_grad_())
 
-    return Race(f"CRF marginals and their backward pass, {task.tags} tags", PEER, prepare, close(1e-3))
+    def prepare() -> tuple[Call, Call]:
+        return both_ways(task.ours().marginals, task.data()[0]), by_autograd(task.dtype)
+
+    def agree(ours: Any, _: Any) -> None:
+        close()(ours, by_autograd(torch.float64)())
+
+    return Race(f"CRF marginals and their backward pass, {task.tags} tags", PEER, prepare, agree)
 
 
 def memory(task: Task, note: str, **options: Any) -> Figure:

@@ -58,6 +58,9 @@ def test_gibbs_is_exact_around_the_point_of_underflow(entries):
     truth, omega = Enumeration(unary, transition, np.ones(5)), fy.Gibbs(fy.Chain())
     assert_allclose(omega.conjugate((unary, transition)), truth.log_partition(), rtol=1e-13, atol=1e-12)
     assert_allclose(flat(*omega.predict((unary, transition))), truth.marginals(), atol=1e-10)
+    tangents = np.sin(np.arange(15.0)).reshape(5, 3), np.cos(np.arange(9.0)).reshape(1, 3, 3)
+    products = hessian_product(omega, (unary, transition), tangents)
+    assert_allclose(flat(*products), truth.covariance_times(flat(*tangents)), atol=1e-9)
 
 
 def test_a_path_that_sinks_slowly_out_of_range_and_then_wins():
@@ -69,7 +72,7 @@ def test_a_path_that_sinks_slowly_out_of_range_and_then_wins():
 
 
 def test_large_negative_numbers_used_as_masks_stay_on_the_fast_path(monkeypatch):
-    monkeypatch.delattr(primitives, "smoothed_rows")
+    monkeypatch.setattr(primitives, "smoothed_rows", None)
     unary, transition, mask = draw(8, True, batch=1, forbidden=0)
     unary[0, :, 0], transition[0, 0, 1, 2] = -1e9, -1e4
     found = flat(*fy.Gibbs(fy.Chain(mask=mask)).predict((unary, transition)))
@@ -93,7 +96,7 @@ def test_the_gibbs_hessian_is_the_covariance(scale, shared):
 
 
 @LAYOUTS
-@pytest.mark.parametrize("tags", [1, 2, 7, 12, 16, 17, 33, 43])
+@pytest.mark.parametrize("tags", [1, 2, 7, 12, 16, 17, 23, 33, 43])
 @pytest.mark.parametrize(("entropy", "smoothed_max"), [(fy.Shannon, shannon_max), (fy.Gini, gini_max)])
 def test_every_width_of_row_matches_a_plain_recursion(entropy, smoothed_max, tags, shared):
     *scores, mask = draw(1, shared, batch=2, length=34, tags=tags, forbidden=0.1 * (tags > 2))

@@ -191,7 +191,7 @@ def _step_count(name: str, unary: Shape, transition: Shape) -> int:
 
 def _kept_before(batch: Batch) -> Tensor:
     kept = batch.as_indices(batch.context[0])
-    return batch.xp.cumulative_sum(kept, axis=1) - kept
+    return kept.cumsum(1) - kept
 
 
 def _entered(batch: Batch) -> Tensor:

@@ -6,10 +6,10 @@ A *slope* is the derivative of a value along the tangent, and a *change* that of
 import numpy as np
 
 from fenchel.kernels import simd
-from fenchel.kernels.chain.operators import Smoothing, curvature, new_smoothing
-from fenchel.kernels.chain.recursion import new_tables
-from fenchel.kernels.chain.rows import add_matrix, fill_row, load_matrix, padded_rows, store_unary
-from fenchel.kernels.chain.smoothed import flow_back, revisit, smoothed_values
+from fenchel.kernels.chain.operators import Smoothing, curvature, new_smoothing, smooth
+from fenchel.kernels.chain.recursion import forward, new_tables
+from fenchel.kernels.chain.rows import copy_steps, fill_row, load_matrix, padded_rows, store_unary
+from fenchel.kernels.chain.smoothed import collect, flow_back, revisit
 from fenchel.kernels.compiler import inline, kernel, subroutine
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
@@ -40,8 +40,8 @@ def _pull_changes(
     smoothing: Smoothing, slopes: Array, tangent: Array, marginals: Array, changes: Array, step: int, flows: Array
 ) -> None:
     """Fill `flows` with the changes of the step's transition marginals, and sum them into the step before."""
-    is_gini, _, scale, _, local = smoothing
-    for target in range(0, tangent.shape[1], simd.lanes(local)):
+    is_gini, scale, local = smoothing.is_gini, smoothing.scale, smoothing.local
+    for target in range(0, local.shape[1], simd.lanes(local)):
         mass = mean = simd.splat(local, 0)
         for source in range(len(local)):
             probability, slope = _candidate(local, slopes, tangent, step, source, target)
@@ -55,7 +55,7 @@ def _pull_changes(
             simd.store(flows, (source, target), flow)
     for source in range(len(local)):
         total = simd.splat(local, 0)
-        for target in range(0, tangent.shape[1], simd.lanes(local)):
+        for target in range(0, local.shape[1], simd.lanes(local)):
             total += simd.load(flows, (source, target))
         changes[step - 1, source] = simd.total(total)
 
@@ -67,29 +67,30 @@ def hessian_rows(
     unary: Array,
     transition: Array,
     mask: Array,
-    is_gini: bool,
-    strength: float,
     unary_tangent: Array,
     transition_tangent: Array,
+    is_gini: bool,
+    strength: float,
+    pending: Array,
     value: Array,
     unary_out: Array,
     transition_out: Array,
 ) -> None:
-    """Write each example's value, and its product into outputs that start as zeros."""
+    """Write each `pending` example's value, and its product into outputs that start as zeros."""
     length, tags = unary.shape[1:]
     tables, smoothing = new_tables(length, tags), new_smoothing(length, tags, is_gini, strength)
     positions, local = tables.positions, smoothing.local
     slopes, marginals = padded_rows(length, tags, 0.0), padded_rows(length + 1, tags, 0.0)
-    changes = padded_rows(length + 1, tags, 0.0)
+    changes, sums = padded_rows(length + 1, tags, 0.0), padded_rows(tags, tags, 0.0)
     tangent, flows = padded_rows(tags, tags, 0.0), padded_rows(tags, tags, 0.0)
     for example in range(start, stop):
+        if not pending[example]:
+            continue
         matrices, tangents = transition[example], transition_tangent[example]
-        steps, value[example] = smoothed_values(unary[example], matrices, mask[example], tables, smoothing)
+        steps, value[example] = forward(unary[example], matrices, mask[example], tables, smooth, smoothing)
         if steps == 0 or not value[example] > -np.inf:
             continue
-        for step in range(steps):
-            for tag in range(tags):
-                slopes[step, tag] = unary_tangent[example, positions[step], tag]
+        copy_steps(unary_tangent[example], positions, steps, slopes)
         for step in range(1, steps):
             if step == 1 or len(tangents) > 1:
                 load_matrix(tangents, positions[step], tangent)
@@ -99,14 +100,12 @@ def hessian_rows(
         fill_row(marginals, steps, 0.0)
         marginals[steps, 0] = 1
         for step in range(steps, 0, -1):
-            columns = revisit(matrices, tables, smoothing, step, steps)
-            if step == steps:
-                # The way out has no score, so its zeros serve as their own tangent.
-                _pull_changes(smoothing, slopes, tables.exit, marginals, changes, step, flows)
-            else:
-                if len(tangents) > 1:
-                    load_matrix(tangents, positions[step], tangent)
-                _pull_changes(smoothing, slopes, tangent, marginals, changes, step, flows)
-                add_matrix(flows, positions[step], transition_out[example])
-            flow_back(local, columns, marginals, step)
+            revisit(matrices, tables, smoothing, step, steps)
+            if step < steps and len(tangents) > 1:
+                load_matrix(tangents, positions[step], tangent)
+            # The way out has no score, so its zeros serve as their own tangent.
+            _pull_changes(smoothing, slopes, tangent if step < steps else tables.exit, marginals, changes, step, flows)
+            if step < steps:
+                collect(flows, sums, step, positions[step], transition_out[example])
+            flow_back(local, marginals, step)
         store_unary(changes, positions, steps, unary_out[example])

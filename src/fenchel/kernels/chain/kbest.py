@@ -12,8 +12,8 @@ import heapq
 
 import numpy as np
 
-from fenchel.kernels.chain.recursion import Tables, new_tables
-from fenchel.kernels.chain.viterbi import best_values, reach, trace_back
+from fenchel.kernels.chain.recursion import Tables, forward, new_tables
+from fenchel.kernels.chain.viterbi import no_smoothing, reach, trace_back
 from fenchel.kernels.compiler import kernel, subroutine
 from fenchel.kernels.primitive import Array
 
@@ -46,7 +46,7 @@ def kbest_rows(
     regrets, limits = np.empty(count), np.empty(count, np.int64)
     for example in range(start, stop):
         matrices, found = transition[example], paths[example]
-        steps, best = best_values(unary[example], matrices, mask[example], tables)
+        steps, best = forward(unary[example], matrices, mask[example], tables, no_smoothing)
         if not best > -np.inf:
             for rank in range(count):
                 scores[example, rank] = best

@@ -1,8 +1,8 @@
 """The smoothed max operators, on one step of a chain.
 
 For each target tag, z is the candidates' distance below their peak, over the strength. One number
-per target, its *normaliser*, turns z into local probabilities: exp(z) times it under Shannon's
-entropy, and max(z less it, 0) under Gini's.
+per target, its threshold τ, turns z into local probabilities: exp(z - τ) under Shannon's entropy,
+and max(z - τ, 0) under Gini's.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fenchel.kernels import simd
-from fenchel.kernels.chain.rows import padded_rows
+from fenchel.kernels.chain.rows import exponentiate, padded_rows
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
@@ -23,9 +23,11 @@ class Smoothing(NamedTuple):
     strength: float
     scale: float
     # A row per step.
-    normalisers: Array
+    thresholds: Array
     # The local probabilities of one step, `[from, to]`.
     local: Array
+    # The z of one vector of targets, with room to round their number up to a wide vector.
+    z: Array
 
 
 @inline
@@ -36,8 +38,9 @@ def inverse(strength: float) -> float:
 
 @subroutine
 def new_smoothing(length: int, tags: int, is_gini: bool, strength: float) -> Smoothing:
-    normalisers, local = padded_rows(length + 1, tags, 0.0), padded_rows(tags, tags, 0.0)
-    return Smoothing(is_gini, strength, inverse(strength), normalisers, local)
+    thresholds, local = padded_rows(length + 1, tags, 0.0), padded_rows(tags, tags, 0.0)
+    z = padded_rows(tags + simd.WIDE, 1, 0.0)
+    return Smoothing(is_gini, strength, inverse(strength), thresholds, local, z)
 
 
 @inline
@@ -48,11 +51,13 @@ def _finite_peak(peaks: Array, step: int, target: int) -> Vector:
 
 @inline
 def _shannon(z: Array, count: int) -> tuple[Vector, Vector]:
-    mass = simd.splat(z, 0)
-    for at in range(count):
-        mass += simd.exp(simd.load(z, at * simd.lanes(z)))
-    mass = simd.maximum(mass, 1)
-    return 1 / mass, simd.log(mass)
+    for extra in range(simd.WIDE):
+        simd.store(z, (count + extra, 0), simd.splat(z, -np.inf))
+    mass = simd.widen(simd.splat(z, 0))
+    for at in range(0, count, simd.WIDE):
+        mass += simd.exp(simd.load_wide(z, (at, 0)))
+    threshold = simd.log(simd.maximum(simd.fold(mass), 1))
+    return threshold, threshold
 
 
 @inline
@@ -62,7 +67,7 @@ def _gini(z: Array, count: int) -> tuple[Vector, Vector]:
     while True:
         size = mass = squares = simd.splat(z, 0)
         for at in range(count):
-            probability = simd.maximum(simd.load(z, at * simd.lanes(z)) - threshold, 0)
+            probability = simd.maximum(simd.load(z, (at, 0)) - threshold, 0)
             size += simd.where(probability > 0, 1, 0)
             mass += probability
             squares += probability * probability
@@ -74,31 +79,32 @@ def _gini(z: Array, count: int) -> tuple[Vector, Vector]:
 
 @subroutine
 def smooth(values: Array, step: int, matrix: Array, peaks: Array, more: tuple[Smoothing]) -> None:
-    """Add the operator's excess over the peaks to a step's values, and keep its normalisers."""
-    is_gini, strength, scale, normalisers, z = more[0]
+    """Add the operator's excess over the peaks to a step's values, and keep its thresholds."""
+    is_gini, strength, scale, thresholds, _, z = more[0]
     # A candidate this far below the peak has probability 0.
     cut = -1.0 if is_gini else -np.inf
     for target in range(0, matrix.shape[1], simd.lanes(matrix)):
-        peak, count = _finite_peak(peaks, step, target), 0
+        peak, count = _finite_peak(peaks, step, target), np.int64(0)
         for source in range(len(matrix)):
             distance = (values[step - 1, source] + simd.load(matrix, (source, target)) - peak) * scale
-            simd.store(z, count * simd.lanes(z), distance)
+            simd.store(z, (count, 0), distance)
             count += simd.any_lane(distance > cut)
-        normaliser, excess = _gini(z, count) if is_gini else _shannon(z, count)
-        simd.store(normalisers, (step, target), normaliser)
+        threshold, excess = _gini(z, count) if is_gini else _shannon(z, count)
+        simd.store(thresholds, (step, target), threshold)
         simd.store(values, (step, target), simd.load(values, (step, target)) + strength * excess)
 
 
 @subroutine
 def local_probabilities(values: Array, step: int, matrix: Array, peaks: Array, smoothing: Smoothing) -> None:
     """Fill `smoothing.local` for a step. The candidates repeat the forward pass's to the last bit."""
-    is_gini, _, scale, normalisers, local = smoothing
+    is_gini, _, scale, thresholds, local, _ = smoothing
     for target in range(0, matrix.shape[1], simd.lanes(matrix)):
-        peak, normaliser = _finite_peak(peaks, step, target), simd.load(normalisers, (step, target))
+        peak, threshold = _finite_peak(peaks, step, target), simd.load(thresholds, (step, target))
         for source in range(len(matrix)):
             distance = (values[step - 1, source] + simd.load(matrix, (source, target)) - peak) * scale
-            probability = simd.maximum(distance - normaliser, 0) if is_gini else simd.exp(distance) * normaliser
-            simd.store(local, (source, target), probability)
+            simd.store(local, (source, target), simd.maximum(distance - threshold, 0 if is_gini else -np.inf))
+    if not is_gini:
+        exponentiate(local, local.size)
 
 
 @inline

@@ -1,6 +1,6 @@
 """What can be computed on a chain besides its best path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,9 +11,12 @@ from fenchel.kernels.chain.kbest import kbest_rows
 from fenchel.kernels.chain.paths import nanoseconds
 from fenchel.kernels.chain.sampling import sample_rows
 from fenchel.kernels.chain.scaled import scaled_rows
+from fenchel.kernels.chain.scaled_hessian import scaled_hessian_rows
 from fenchel.kernels.chain.smoothed import smoothed_rows
 from fenchel.kernels.primitive import Array, Arrays, Primitive, Result, Routine, Shape, Solution
 from fenchel.kernels.threads import over_rows
+
+Kernel = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -25,37 +28,31 @@ class _SmoothedChain(Primitive):
     is_gini: ClassVar[bool]
 
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
-        (unary, transition), rows, strength = scores, len(scores[0]), float(self.strength)
-        value, pending = np.empty(rows), np.ones(rows, bool)
-        gradient = _zeros(scores, rows if want_gradient else 0)
-        outputs = (pending, value, *gradient)
-        if not self.is_gini and transition.shape[1] == 1:
-            over_rows(scaled_rows, rows, nanoseconds(unary, 0.25), *scores, *context, strength, *outputs)
-        if pending.any():
-            time = nanoseconds(unary, 2) * pending.mean()
-            over_rows(smoothed_rows, rows, time, *scores, *context, self.is_gini, strength, *outputs)
-        return Solution(value, _spread_nan(value, gradient) if want_gradient else ())
+        value, gradient = self._run(scaled_rows, smoothed_rows, (*scores, *context), len(scores[0]) * want_gradient, 1)
+        return Solution(value, gradient if want_gradient else ())
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
-        rows, operator = len(scores[0]), (self.is_gini, float(self.strength))
-        value, products = np.empty(rows), _zeros(scores, rows)
-        time = nanoseconds(scores[0], 4)
-        over_rows(hessian_rows, rows, time, *scores, *context, *operator, *tangents, value, *products)
-        return _spread_nan(value, products)
+        return self._run(scaled_hessian_rows, hessian_rows, (*scores, *context, *tangents), len(scores[0]), 3)[1]
 
-
-def _zeros(scores: Arrays, rows: int) -> Arrays:
-    unary, transition = scores
-    # Counts over a whole chain are large, and a loss subtracts the target's from them before they are rounded.
-    dtype = np.float64 if transition.shape[1] == 1 else transition.dtype
-    return np.zeros((rows, *unary.shape[1:]), unary.dtype), np.zeros((rows, *transition.shape[1:]), dtype)
-
-
-def _spread_nan(value: Array, arrays: Arrays) -> Arrays:
-    is_nan = np.isnan(value)
-    for array in arrays if is_nan.any() else ():
-        array[is_nan] = np.nan
-    return arrays
+    def _run(self, fast: Kernel, exact: Kernel, inputs: Arrays, output_rows: int, work: float) -> tuple[Array, Arrays]:
+        """The values, and outputs like the scores: by the fast kernel where it applies, else by the exact one."""
+        unary, transition = inputs[:2]
+        rows, strength, is_shared = len(unary), float(self.strength), transition.shape[1] == 1
+        value, pending = np.empty(rows), np.ones(rows, bool)
+        outputs = (
+            np.zeros((output_rows, *unary.shape[1:]), unary.dtype),
+            # Counts over a whole chain are large, and a loss subtracts the target's before they are rounded.
+            np.zeros((output_rows, *transition.shape[1:]), np.float64 if is_shared else unary.dtype),
+        )
+        if is_shared and not self.is_gini:
+            over_rows(fast, rows, work * nanoseconds(unary, 0.25), *inputs, strength, pending, value, *outputs)
+        if pending.any():
+            time = work * nanoseconds(unary, 2) * pending.mean()
+            over_rows(exact, rows, time, *inputs, self.is_gini, strength, pending, value, *outputs)
+        is_nan = np.isnan(value)
+        for output in outputs if output_rows and is_nan.any() else ():
+            output[is_nan] = np.nan
+        return value, outputs
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The forward recursion v_t(j) = u_t(j) + smax over i of v_{t-1}(i) + A(i, j), for any max operator.
 
 Each smax is the plain maximum, its *peak*, plus what the operator's `smooth` adds to it. One more
-step, through a matrix of zeros, joins the last tags in a single node.
+step, through a matrix of zeros, joins the last tags: each of its tags stands for the final node.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fenchel.kernels import simd
-from fenchel.kernels.chain.rows import centre, fill_row, load_matrix, load_unary, max_plus, padded_rows, product
+from fenchel.kernels.chain.products import max_product
+from fenchel.kernels.chain.rows import centre, fill_row, load_matrix, load_unary, padded_rows
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
 
@@ -32,14 +33,14 @@ def new_tables(length: int, tags: int) -> Tables:
         padded_rows(length + 1, tags, 0.0),
         padded_rows(length + 1, tags, 0.0),
         padded_rows(tags, tags, -np.inf),
-        padded_rows(tags, 1, 0.0),
+        padded_rows(tags, tags, 0.0),
     )
 
 
 @subroutine
 def _add_peaks(values: Array, step: int, matrix: Array, peaks: Array) -> None:
     fill_row(peaks, step, -np.inf)
-    product(values, ((step - 1) * values.shape[1], 1, len(matrix)), matrix, 0, peaks, step, max_plus)
+    max_product(values, step - 1, matrix, peaks, step)
     for tag in range(0, values.shape[1], simd.lanes(values)):
         simd.store(values, (step, tag), simd.load(values, (step, tag)) + simd.load(peaks, (step, tag)))
 
@@ -54,15 +55,13 @@ def forward(unary: Array, transition: Array, mask: Array, tables: Tables, smooth
     steps, value = load_unary(unary, mask, positions, values)
     if steps == 0 or np.isnan(value):
         return steps, value
-    for step in range(1, steps):
-        if (step == 1 or len(transition) > 1) and not load_matrix(transition, positions[step], matrix):
+    fill_row(values, steps, 0.0)
+    for step in range(1, steps + 1):
+        is_new = step < steps and (step == 1 or len(transition) > 1)
+        if is_new and not load_matrix(transition, positions[step], matrix):
             return steps, np.nan
-        _add_peaks(values, step, matrix, peaks)
-        smooth(values, step, matrix, peaks, more)
+        current = matrix if step < steps else exit_matrix
+        _add_peaks(values, step, current, peaks)
+        smooth(values, step, current, peaks, more)
         value += centre(values, step)
-    if value > -np.inf:
-        fill_row(values, steps, 0.0)
-        _add_peaks(values, steps, exit_matrix, peaks)
-        smooth(values, steps, exit_matrix, peaks, more)
-        value += values[steps, 0]
     return steps, value

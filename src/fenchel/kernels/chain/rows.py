@@ -3,14 +3,11 @@
 A *step* numbers the positions that the mask keeps. Tags lie in the lanes.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fenchel.kernels import simd
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
-from fenchel.kernels.simd import Vector
 
 _CACHE_LINE = 64
 
@@ -20,8 +17,8 @@ def padded_rows(rows: int, tags: int, fill: float) -> Array:
     width = -(-tags // simd.lanes(fill)) * simd.lanes(fill)
     # A vector that straddles two cache lines loads at half the rate.
     flat = np.empty(rows * width + _CACHE_LINE // 8)
-    for at in range(len(flat)):
-        flat[at] = fill
+    for at in range(0, len(flat), simd.lanes(flat)):
+        simd.store(flat, at, simd.splat(flat, fill))
     skip = -np.int64(flat.ctypes.data) % _CACHE_LINE // 8
     return flat[skip : skip + rows * width].reshape((rows, width))
 
@@ -56,17 +53,24 @@ def centre(rows: Array, row: int) -> float:
 
 
 @subroutine
+def copy_steps(unary: Array, positions: Array, steps: int, rows: Array) -> None:
+    """Copy each step's row of `unary` `[T, K]`, padded with -inf."""
+    tags, last_vector = unary.shape[1], rows.shape[1] - simd.lanes(rows)
+    for step in range(steps):
+        position = positions[step]
+        simd.store(rows, (step, last_vector), simd.splat(rows, -np.inf))
+        for tag in range(tags):
+            rows[step, tag] = unary[position, tag]
+
+
+@subroutine
 def load_unary(unary: Array, mask: Array, positions: Array, rows: Array) -> tuple[int, float]:
     """Copy the kept positions' scores, centred. Return the number of steps and the sum of the peaks."""
-    steps, tags, peaks = 0, unary.shape[1], 0.0
+    steps, peaks = np.int64(0), 0.0
     for position in range(len(mask)):
-        if mask[position]:
-            positions[steps] = position
-            for tag in range(tags):
-                rows[steps, tag] = unary[position, tag]
-            for tag in range(tags, rows.shape[1]):
-                rows[steps, tag] = -np.inf
-            steps += 1
+        positions[steps] = position
+        steps += mask[position]
+    copy_steps(unary, positions, steps, rows)
     for step in range(steps):
         peaks += centre(rows, step)
     return steps, peaks
@@ -85,78 +89,19 @@ def load_matrix(transition: Array, position: int, matrix: Array) -> bool:
 
 
 @inline
-def max_plus(best: Vector, left: Vector, right: Vector) -> Vector:
-    return simd.maximum(left + right, best)
-
-
-@inline
-def plus_times(total: Vector, left: Vector, right: Vector) -> Vector:
-    return total + left * right
-
-
-@inline
-def _columns(vector: Array, span: Any, matrix: Array, at: int, out: Array, to: int, fold: Any, count: int) -> None:
-    """`product` for `count` vectors of columns, held in registers. `count` is a constant once inlined."""
-    start, stride, length = span
-    width = simd.lanes(out)
-    a = b = c = d = e = simd.load(out, to)
-    if count > 1:
-        b = simd.load(out, to + width)
-    if count > 2:
-        c = simd.load(out, to + 2 * width)
-    if count > 3:
-        d = simd.load(out, to + 3 * width)
-    if count > 4:
-        e = simd.load(out, to + 4 * width)
-    for row in range(length):
-        entry = simd.splat(out, vector.flat[start + row * stride])
-        a = fold(a, entry, simd.load(matrix, at))
-        if count > 1:
-            b = fold(b, entry, simd.load(matrix, at + width))
-        if count > 2:
-            c = fold(c, entry, simd.load(matrix, at + 2 * width))
-        if count > 3:
-            d = fold(d, entry, simd.load(matrix, at + 3 * width))
-        if count > 4:
-            e = fold(e, entry, simd.load(matrix, at + 4 * width))
-        at += matrix.shape[1]
-    simd.store(out, to, a)
-    if count > 1:
-        simd.store(out, to + width, b)
-    if count > 2:
-        simd.store(out, to + 2 * width, c)
-    if count > 3:
-        simd.store(out, to + 3 * width, d)
-    if count > 4:
-        simd.store(out, to + 4 * width, e)
-
-
-@inline
-def product(vector: Array, span: Any, matrix: Array, first_row: int, out: Array, out_row: int, fold: Any) -> None:
-    """Fold a vector-matrix product into a row of `out`, with `max_plus` or `plus_times`.
-
-    `span` is the flat start, the stride and the length of the vector within its array. It meets the
-    matrix's rows from `first_row` on.
-    """
-    width, columns = simd.lanes(out), matrix.shape[1]
-    for column in range(0, columns, 5 * width):
-        at, to, left = first_row * columns + column, out_row * out.shape[1] + column, columns - column
-        if left >= 5 * width:
-            _columns(vector, span, matrix, at, out, to, fold, 5)
-        elif left == 4 * width:
-            _columns(vector, span, matrix, at, out, to, fold, 4)
-        elif left == 3 * width:
-            _columns(vector, span, matrix, at, out, to, fold, 3)
-        elif left == 2 * width:
-            _columns(vector, span, matrix, at, out, to, fold, 2)
-        else:
-            _columns(vector, span, matrix, at, out, to, fold, 1)
-
-
-@inline
 def fill_row(rows: Array, row: int, value: float) -> None:
     for tag in range(0, rows.shape[1], simd.lanes(rows)):
         simd.store(rows, (row, tag), simd.splat(rows, value))
+
+
+@subroutine
+def exponentiate(rows: Array, size: int) -> None:
+    """Replace the first `size` entries, a whole number of vectors, by their exponentials."""
+    whole = size - size % (simd.WIDE * simd.lanes(rows))
+    for at in range(0, whole, simd.WIDE * simd.lanes(rows)):
+        simd.store_wide(rows, at, simd.exp(simd.load_wide(rows, at)))
+    for at in range(whole, size, simd.lanes(rows)):
+        simd.store(rows, at, simd.exp(simd.load(rows, at)))
 
 
 @inline
@@ -175,9 +120,9 @@ def store_unary(rows: Array, positions: Array, steps: int, out: Array) -> None:
 
 
 @subroutine
-def add_matrix(matrix: Array, position: int, out: Array) -> None:
-    """Add a matrix to the one in `out` `[1 or T-1, K, K]` that leads into a position."""
+def store_matrix(matrix: Array, position: int, out: Array) -> None:
+    """Copy a matrix to the one in `out` `[1 or T-1, K, K]` that leads into a position."""
     index = slot(out, position)
     for source in range(len(matrix)):
         for target in range(len(matrix)):
-            out[index, source, target] += _rounded(out, matrix[source, target])
+            out[index, source, target] = _rounded(out, matrix[source, target])

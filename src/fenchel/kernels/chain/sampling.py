@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from fenchel.kernels.chain.operators import new_smoothing
-from fenchel.kernels.chain.recursion import new_tables
-from fenchel.kernels.chain.smoothed import smoothed_values
+from fenchel.kernels.chain.operators import new_smoothing, smooth
+from fenchel.kernels.chain.recursion import forward, new_tables
 from fenchel.kernels.chain.viterbi import reach
 from fenchel.kernels.compiler import kernel
 from fenchel.kernels.primitive import Array
@@ -20,15 +19,15 @@ def sample_rows(
     """Fill `draws` `[batch, count, T]`, which starts as -1."""
     length, tags = unary.shape[1:]
     tables, smoothing = new_tables(length, tags), new_smoothing(length, tags, False, strength)
-    positions, values, peaks, normalisers = tables.positions, tables.values, tables.peaks, smoothing.normalisers
+    positions, values, peaks, thresholds = tables.positions, tables.values, tables.peaks, smoothing.thresholds
     for example in range(start, stop):
         matrices = transition[example]
-        steps, value = smoothed_values(unary[example], matrices, mask[example], tables, smoothing)
+        steps, value = forward(unary[example], matrices, mask[example], tables, smooth, smoothing)
         for draw in range(draws.shape[1] if value > -np.inf else 0):
             key, position, target = stream(seeds, example, draw), 0, -1
             for step in range(steps - 1, -1, -1):
                 peak, chosen = peaks[step + 1, max(target, 0)], 0
-                left = uniform(key, step) / normalisers[step + 1, max(target, 0)]
+                left = uniform(key, step) * math.exp(thresholds[step + 1, max(target, 0)])
                 for source in range(tags):
                     distance = reach(matrices, values, step, source, position, target) - peak
                     weight = math.exp(distance * smoothing.scale)

@@ -11,7 +11,7 @@ from fenchel.kernels.primitive import Array
 
 
 @inline
-def _no_smoothing(values: Array, step: int, matrix: Array, peaks: Array, more: Any) -> None:
+def no_smoothing(values: Array, step: int, matrix: Array, peaks: Array, more: Any) -> None:
     pass
 
 
@@ -33,15 +33,10 @@ def trace_back(transition: Array, tables: Tables, steps: int, position: int, tar
         best, winner = -np.inf, 0
         for source in range(transition.shape[1]):
             value = reach(transition, values, step, source, position, target)
-            winner = source if value > best else winner
-            best = max(best, value)
+            if value > best:
+                best, winner = value, source
         position, target = positions[step], winner
         tags[position] = winner
-
-
-@subroutine
-def best_values(unary: Array, transition: Array, mask: Array, tables: Tables) -> tuple[int, float]:
-    return forward(unary, transition, mask, tables, _no_smoothing)
 
 
 @subroutine
@@ -53,7 +48,7 @@ def viterbi(unary: Array, transition: Array, mask: Array, tables: Tables, tags: 
     """
     for position in range(len(tags)):
         tags[position] = -1
-    steps, value = best_values(unary, transition, mask, tables)
+    steps, value = forward(unary, transition, mask, tables, no_smoothing)
     if not value > -np.inf:
         return value
     trace_back(transition, tables, steps, 0, -1, tags)
