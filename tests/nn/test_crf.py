@@ -25,6 +25,8 @@ INFERENCES = {
     "Gibbs": fy.Gibbs,
     "MAP": fy.MAP,
     "Gini": lambda chain: fy.SmoothedDP(chain, fy.Gini()),
+    "SparseMAP": fy.SparseMAP,
+    "Perturbed": lambda chain: fy.Perturbed(chain, samples=8, seed=0),
 }
 MASK = torch.tensor([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 0]])
 TAGS = torch.tensor([[1, 2, 0, 3], [4, 3, 0, 4], [2, 2, 1, 2], [0, 0, 0, 0]])
@@ -200,6 +202,16 @@ def test_it_compiles_whole_and_still_checks_the_tags():
     assert_close(with_gradients(found[0], crf, emissions), with_gradients(expected[0], crf, emissions))
     with pytest.raises(ValueError, match="sequence 0 breaks it at position 0"):
         compiled(emissions, torch.full((4, 4), 2))
+
+
+@pytest.mark.parametrize("inference", ["Gibbs", "MAP", "Gini"])
+def test_it_reads_no_data_on_the_host(inference):
+    crf, emissions = layer("BIO", inference=INFERENCES[inference], cost=1.0).to("meta"), draw(4, 4, 5).to("meta")
+    tags, mask = TAGS.to("meta"), MASK.to("meta")
+    for target in (tags, emissions > 0):
+        assert with_gradients(crf(emissions, target, mask), crf, emissions)[1].shape == (4, 4, 5)
+    assert crf.decode(emissions, mask).shape == (4, 4)
+    assert crf.marginals(emissions, mask).is_meta
 
 
 def test_per_example_gradients_by_vmap():
