@@ -151,7 +151,6 @@ def test_a_constant_column_changes_nothing(shell, plants):
         ("x,y\n1,a\n2,b\n", ["--target", "y", "--ignore", "y"], "--ignore leaves out the target"),
         ("x,y\n1,a\n2,b\n", ["--target", "y", "--labels", "l.xml"], "not both"),
         ("x,y\n1,a\n2,b\n", ["--labels", "l.xml"], "l.xml: No such file"),
-        ("x,y\n1,a\n2,b\n", ["--model", "spen"], "needs several 0/1 label columns"),
         ("x,y\n1,a\n2,b\n", ["--model", "spen", "--C", "1"], "--C is for linear models"),
         ("x,y\n1,a\n2,b\n", ["--weight-decay", "1"], "--weight-decay is for energy networks"),
         ("x,y\n1,a\n2,b\n", ["--alpha", "0.5"], "--alpha must be at least 1, got 0.5"),

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROWS = FIXTURES / "rows.csv"
-MODELS = ["linear-v1"]
+MODELS = ["linear-v1", "pairwise-v1", "spen-v1"]
 
 
 def contents(name):
@@ -71,7 +71,7 @@ def test_no_changed_byte_goes_unnoticed(shell, name):
     sound = (FIXTURES / f"{name}.safetensors").read_bytes()
     expected = shell("predict", shell.write("m", sound), ROWS).stdout
 
-    @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
     @given(st.integers(0, len(sound) - 1), st.integers(1, 255))
     def check(place, flip):
         shell.write("m", sound[:place] + bytes([sound[place] ^ flip]) + sound[place + 1 :])
@@ -94,7 +94,7 @@ def test_an_inconsistent_description_works_or_is_refused_in_one_line(shell, name
     description, arrays = contents(name)
     values = [None, -1, 0, 10**400, 1.5, float("nan"), "x", "\ud800", [], [[]], {}]
 
-    @settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=50, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
     @given(st.sampled_from([*places(description)][1:]), st.sampled_from(values))
     def check(path, value):
         part = changed = copy.deepcopy(description)

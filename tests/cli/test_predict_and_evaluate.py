@@ -76,6 +76,13 @@ def test_the_output_file_is_replaced_through_its_link_with_its_permissions(train
     assert sorted(trained.files()) == ["link.csv", "m", "real.csv", "t.csv"]
 
 
+def test_a_pipe_is_written_to_and_not_replaced(trained):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        trained("predict", "m", "t.csv", "-o", "pipe")
+        assert pipe.read() == trained("predict", "m", "t.csv").stdout_bytes
+
+
 def test_a_full_disk_leaves_the_earlier_output(trained, monkeypatch):
     def fail(_):
         raise OSError(28, "No space left on device")

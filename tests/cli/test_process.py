@@ -57,3 +57,5 @@ def test_linear_models_need_no_torch_and_energy_networks_name_the_extra(shell, p
     result = run("fit", "t.csv", "-o", "m", "--model", "pairwise", without=EXTRAS)
     assert result.returncode == 1
     assert result.stderr == "Error: energy networks need PyTorch; install it with: pip install 'fenchel[torch]'\n"
+    result = run("predict", Path(__file__).parent / "fixtures/pairwise-v1.safetensors", "t.csv", without=EXTRAS)
+    assert result.stderr.endswith("pip install 'fenchel[torch]'\n")

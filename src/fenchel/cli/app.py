@@ -104,7 +104,7 @@ def fit(
         Architecture,
         typer.Option(
             metavar="KIND",
-            help="linear, or for several labels an energy network: unary, pairwise, spen or concave-spen.",
+            help="linear, or an energy network: unary, pairwise, spen or concave-spen.",
             rich_help_panel=_TRAINING,
         ),
     ] = Architecture.LINEAR,

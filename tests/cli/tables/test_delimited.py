@@ -125,6 +125,7 @@ def test_missing_numbers(read, marker):
 
 def test_numbers_that_count_up_can_be_names(read):
     assert read("0,1,2,kind\n4,0,2,a\n1,1,1,b\n").names == ["0", "1", "2", "kind"]
+    assert len(read("0,1\n0,1\n1,1\n")) == 2
 
 
 def test_lists_inside_cells_do_not_change_the_separator(read):

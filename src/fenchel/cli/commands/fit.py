@@ -38,9 +38,6 @@ def run(source: Source, output: Path, columns: Columns, recipe: Recipe, quiet: b
         X, y = features.encode(table), target.encode(table)
     limits.check_dense_size(table.path, "the weights", len(target.labels), features.width)
     if recipe.model != "linear":
-        if not target.is_multilabel:
-            cause = f"--model {recipe.model} needs several 0/1 label columns, from --labels or a repeated --target"
-            raise table.error(f"{cause}; for one column of classes use --model linear")
         X = dense(table, X)
     if target.is_multilabel and (y == y[0]).all():
         raise table.error("every row has the same labels; training needs rows that differ")

@@ -120,11 +120,12 @@ def _predictor(part: Any, arrays: Arrays, width: int, target: Target) -> Linear 
         alpha, C = arguments.number("alpha", settings["alpha"], least=1), arguments.number("C", settings["C"], above=0)
         return Linear(weights, intercepts, alpha, C, target.is_multilabel)
 
-    from fenchel.estimators import EnergyClassifier
+    from fenchel.estimators.energy import EnergyClassifier
 
     own = {name.removeprefix("predictor."): array for name, array in arrays.items() if name.startswith("predictor.")}
     estimator = EnergyClassifier._restore(settings, own)
-    if not target.is_multilabel or (estimator.n_features_in_, len(estimator.classes_)) != (width, labels):
+    classes = None if target.is_multilabel else list(range(labels))
+    if (estimator.n_features_in_, len(estimator.classes_), settings["classes"]) != (width, labels, classes):
         raise ValueError("the network does not fit the columns and labels")
     return Energy(estimator)
 

@@ -57,16 +57,22 @@ def train_linear(X: Any, y: NDArray[Any], recipe: Recipe, reporter: Reporter) ->
 
 
 def train_energy(X: Any, y: NDArray[Any], recipe: Recipe, reporter: Reporter) -> Energy:
-    from fenchel.estimators import EnergyClassifier
+    from fenchel.estimators.energy import EnergyClassifier
 
     estimator = EnergyClassifier(
         recipe.model,
-        regularizer=regularizer(recipe.alpha, is_multilabel=True),
+        regularizer=regularizer(recipe.alpha, y.ndim == 2),
         weight_decay=recipe.weight_decay,
         random_state=recipe.seed,
         verbose=not reporter.quiet,
     )
-    return Energy(estimator.fit(X, y))
+    try:
+        estimator.fit(X, y)
+    except ValueError as error:  # The table has been checked, so the fit diverged.
+        raise InputError(f"training failed: {error}") from None
+    if estimator.validation_errors_:
+        reporter.say(f"Chose weight decay {estimator.weight_decay_:g} on held-out rows.")
+    return Energy(estimator)
 
 
 def fit_linear(X: Any, y: NDArray[Any], alpha: float, C: float) -> Linear:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fenchel.cli.problem import InputError, counted, quoted
 from fenchel.cli.tables import layout
+from fenchel.cli.tables.numerals import as_number
 from fenchel.cli.tables.spelling import identity, tidy
 from fenchel.cli.tables.table import Table, gather
 
@@ -40,7 +41,10 @@ def read_delimited(path: Path, text: str, expected: Sequence[str]) -> Table:
         if count > 1:
             raise InputError(f"{count} columns are named {quoted(name)}; rename them", path, header_line)
 
-    rows = (record for record in itertools.chain(sample[position + 1 :], records) if record[1] != header)
+    rows: Records = itertools.chain(sample[position + 1 :], records)
+    if sum(as_number(name) is None for name in names if name) > 1:
+        # Joined files repeat their header. One that is made of numbers could also be a row of values.
+        rows = (record for record in rows if record[1] != header)
     lines, cells = gather(path, _squared(path, rows, names), len(names))
     notes = [f"Skipped {counted(position, 'row')} above the header on line {header_line}."] if position else []
     if len(cells) > 1 and cells[-1, 0].lower().rstrip(":") in _TOTALS and (cells[:-1, 0] != cells[-1, 0]).all():

@@ -14,7 +14,7 @@ _UNSIGNED = {
     mark: re.compile(
         rf"(?i)((\d+|(?!0)\d{{1,3}}([{group} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf(inity)?"
     )
-    for mark, group in [".,", ",."]
+    for mark, group in [(".", ","), (",", ".")]
 }
 
 

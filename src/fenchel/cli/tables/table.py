@@ -132,7 +132,7 @@ class Table:
         marks = {self.decimal} if self.decimal else reading.marks or self._marks
         if len(marks) == 1:
             return reading.by_mark[next(iter(marks))]
-        for row in unclear:
+        for row in unclear.tolist():
             if self.usual_decimal not in cells[row]:
                 cause = f"{quoted(cells[row])} may be {point[row]:g} or {comma[row]:g}"
                 raise self.error(f"{cause}; pass --decimal point or --decimal comma", row, name)
