@@ -8,6 +8,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from fenchel.estimators import FYClassifier
+
 LABELS = ("--target", "rain", "--target", "wind", "--target", "cold")
 
 
@@ -108,6 +110,12 @@ def test_the_penalty_is_strong_on_noise_and_weak_on_a_clean_rule(shell):
     assert chosen(random.integers(2, size=100)) < 0.1 < chosen(X[:, 0] > 0)
 
 
+def test_stopping_short_warns_in_one_line_even_when_quiet(shell, plants, monkeypatch):
+    monkeypatch.setitem(FYClassifier.__init__.__kwdefaults__, "max_iter", 1)
+    warning = shell("fit", shell.write("t.csv", plants), "-o", "m", "--quiet").stderr
+    assert re.fullmatch(r"Warning: .* stopped after .*; a smaller --alpha or --C converges more easily\n", warning)
+
+
 def test_tiny_tables_and_classes_of_one_row(shell, plants):
     assert "so C = 1" in shell("fit", shell.write("t.csv", "x,y\n0,a\n1,b\n"), "-o", "m").stderr
     assert [line[0] for line in shell("predict", "m", "t.csv").stdout.splitlines()[1:]] == ["a", "b"]
@@ -154,7 +162,7 @@ def test_a_constant_column_changes_nothing(shell, plants):
         ("x,y\n1,a\n2,b\n", ["--model", "spen", "--C", "1"], "--C is for linear models"),
         ("x,y\n1,a\n2,b\n", ["--weight-decay", "1"], "--weight-decay is for energy networks"),
         ("x,y\n1,a\n2,b\n", ["--alpha", "0.5"], "--alpha must be at least 1, got 0.5"),
-        ("x,y\n1,a\n2,b\n", ["--C", "nan"], "--C must be above 0"),
+        ("x,y\n1,a\n2,b\n", ["--C", "1e-320"], "--C must be at least 1e-12"),
         ("x,y\n1,a\n2,b\n", ["--seed", "-1"], "--seed must be from 0"),
         ("x,y\n1,a\n2,b\n", ["-o", "t.csv"], "the output would replace an input"),
         ("x,y\n1,a\n2,b\n", ["-o", "nowhere/m"], "its folder does not exist"),

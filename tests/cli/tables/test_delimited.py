@@ -128,6 +128,11 @@ def test_numbers_that_count_up_can_be_names(read):
     assert len(read("0,1\n0,1\n1,1\n")) == 2
 
 
+def test_a_lone_column_may_have_decimal_commas(shell):
+    table = read_table(Source(shell.folder / shell.write("t.csv", "Size\n1,5\n2,25\n")), expected=["size"])
+    assert table.numbers(["Size"]).tolist() == [[1.5], [2.25]]
+
+
 def test_lists_inside_cells_do_not_change_the_separator(read):
     assert read("size,tags,kind\n1,a;b,x\n2,c;d,y\n3,a;d,x\n").text("tags").tolist() == ["a;b", "c;d", "a;d"]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fenchel import arguments
 from fenchel.cli.models.predictors import Energy, Linear, regularizer, require_torch
 from fenchel.cli.problem import InputError
-from fenchel.cli.terminal import Reporter
+from fenchel.cli.terminal import Reporter, tell
 from fenchel.errors import ConvergenceWarning
 
 _FOLDS = 5
@@ -35,7 +35,7 @@ class Recipe:
         try:
             arguments.number("--alpha", self.alpha, least=1)
             if self.C is not None:
-                arguments.number("--C", self.C, above=0)
+                arguments.number("--C", self.C, least=1e-12)
             if self.weight_decay is not None:
                 arguments.number("--weight-decay", self.weight_decay, least=0)
         except ValueError as error:
@@ -52,8 +52,16 @@ class Recipe:
 
 def train_linear(X: Any, y: NDArray[Any], recipe: Recipe, reporter: Reporter) -> Linear:
     C = recipe.C or _choose_penalty(X, y, recipe, reporter)
-    with reporter.working(f"Training on all rows with C = {C:g}"):
-        return fit_linear(X, y, recipe.alpha, C)
+    with reporter.working(f"Training on all rows with C = {C:g}"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        linear = fit_linear(X, y, recipe.alpha, C)
+    for warning in caught:
+        message = str(warning.message)
+        if warning.category is ConvergenceWarning:
+            # The estimator's advice names arguments that the command line does not have.
+            message = f"{message.partition(';')[0]}; a smaller --alpha or --C converges more easily"
+        tell(f"Warning: {message}")
+    return linear
 
 
 def train_energy(X: Any, y: NDArray[Any], recipe: Recipe, reporter: Reporter) -> Energy:

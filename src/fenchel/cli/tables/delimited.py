@@ -12,7 +12,7 @@ import numpy as np
 from fenchel.cli.problem import InputError, counted, quoted
 from fenchel.cli.tables import layout
 from fenchel.cli.tables.numerals import as_number
-from fenchel.cli.tables.spelling import identity, tidy
+from fenchel.cli.tables.spelling import identity, likeness, tidy
 from fenchel.cli.tables.table import Table, gather
 
 Records = Iterator[tuple[int, list[str]]]
@@ -25,6 +25,8 @@ def read_delimited(path: Path, text: str, expected: Sequence[str]) -> Table:
     text = re.sub(r"\A\s*```\w*\n((?s:.*))\n```\s*\Z", r"\n\1", text) if "```" in text[:20] else text
     if declaration := re.match(r'"?sep=([^\w\n"])"?\W*?\n', text, re.IGNORECASE):
         separator, text = declaration[1], text[declaration.end() - 1 :]
+    elif len(expected) == 1 and likeness(text[:1000].lstrip().partition("\n")[0]) == likeness(expected[0]):
+        separator = "\t"  # In a lone column a comma is part of the value.
     else:
         separator = max(layout.SEPARATORS, key=lambda option: _plausibility(path, text, option))
 
