@@ -7,7 +7,7 @@ import pytest
 from sklearn.preprocessing import StandardScaler
 
 import fenchel as fy
-from fenchel.estimators.energy import EnergyClassifier
+from fenchel.estimators import EnergyClassifier
 
 LABELS = ("--target", "rain", "--target", "wind", "--target", "cold")
 

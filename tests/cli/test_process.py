@@ -56,6 +56,6 @@ def test_linear_models_need_no_torch_and_energy_networks_name_the_extra(shell, p
     assert "\ncafé," in result.stdout
     result = run("fit", "t.csv", "-o", "m", "--model", "pairwise", without=EXTRAS)
     assert result.returncode == 1
-    assert result.stderr == "Error: energy networks need PyTorch; install it with: pip install 'fenchel[torch]'\n"
+    assert re.fullmatch(r"Error: an energy network .*fenchel\[torch\].*\n", result.stderr)
     result = run("predict", Path(__file__).parent / "fixtures/pairwise-v1.safetensors", "t.csv", without=EXTRAS)
-    assert result.stderr.endswith("pip install 'fenchel[torch]'\n")
+    assert re.fullmatch(r"Error: .*pairwise-v1.safetensors: .*fenchel\[torch\].*\n", result.stderr)

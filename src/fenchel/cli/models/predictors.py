@@ -1,13 +1,13 @@
 """The two kinds of trained weights: linear, and an energy network."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fenchel import extras
 from fenchel.cli.models.features import Floats
 from fenchel.cli.problem import InputError
 from fenchel.regularizers.one_vs_all import OneVsAll
@@ -54,5 +54,7 @@ def regularizer(alpha: float, is_multilabel: bool) -> Tsallis | OneVsAll:
 
 
 def require_torch(path: Path | None = None) -> None:
-    if find_spec("torch") is None or find_spec("array_api_compat") is None:
-        raise InputError("energy networks need PyTorch; install it with: pip install 'fenchel[torch]'", path)
+    try:
+        extras.require_torch("an energy network")
+    except ImportError as error:
+        raise InputError(str(error), path) from None

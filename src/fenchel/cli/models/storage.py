@@ -120,7 +120,7 @@ def _predictor(part: Any, arrays: Arrays, width: int, target: Target) -> Linear 
         alpha, C = arguments.number("alpha", settings["alpha"], least=1), arguments.number("C", settings["C"], above=0)
         return Linear(weights, intercepts, alpha, C, target.is_multilabel)
 
-    from fenchel.estimators.energy import EnergyClassifier
+    from fenchel.estimators import EnergyClassifier
 
     own = {name.removeprefix("predictor."): array for name, array in arrays.items() if name.startswith("predictor.")}
     estimator = EnergyClassifier._restore(settings, own)

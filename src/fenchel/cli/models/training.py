@@ -65,7 +65,7 @@ def train_linear(X: Any, y: NDArray[Any], recipe: Recipe, reporter: Reporter) ->
 
 
 def train_energy(X: Any, y: NDArray[Any], recipe: Recipe, reporter: Reporter) -> Energy:
-    from fenchel.estimators.energy import EnergyClassifier
+    from fenchel.estimators import EnergyClassifier
 
     estimator = EnergyClassifier(
         recipe.model,
