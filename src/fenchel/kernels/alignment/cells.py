@@ -23,7 +23,7 @@ def new_pair(x: Array, y: Array) -> Array:
 @inline
 def y_shift(pair: Array, rows: int, columns: int, diagonal: int) -> int:
     """What to add to a row number on `diagonal` to find that cell's y in the pair."""
-    return rows + simd.lanes(pair) + columns - 1 - diagonal
+    return rows + int(simd.lanes(pair)) + columns - 1 - diagonal
 
 
 @subroutine
@@ -46,7 +46,7 @@ def pack(x: Array, y: Array, rows: int, columns: int, pair: Array) -> bool:
         simd.store(pair, (feature, last + 1 + width), zero)
         for at in range(0, last + 1, width):
             poison += simd.load(pair, (feature, at)) * 2 * 0
-    return simd.all_lanes(poison == 0)
+    return bool(simd.all_lanes(poison == 0))
 
 
 @subroutine

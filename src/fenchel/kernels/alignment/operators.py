@@ -148,4 +148,4 @@ def scaled_value(gamma: float, level: float, factor: float, steps: int) -> float
     """NaN where the result would be poor, and float64 must take over."""
     bits = level + math.log2(np.float64(factor))
     # Each step rounds the factor, which swamps a value that is small beside γ.
-    return bits / _bits_per_score(gamma) if steps / 64 < abs(bits) < _EXACT_LEVELS else np.nan
+    return float(bits / _bits_per_score(gamma)) if steps / 64 < abs(bits) < _EXACT_LEVELS else np.nan

@@ -17,6 +17,8 @@ from fenchel.kernels.primitive import Array, Arrays, Solution
 from fenchel.kernels.simd.layout import VECTOR_BYTES
 from fenchel.kernels.threads import over_rows
 
+_MOST_THREADS = os.cpu_count() or 1
+
 
 class Program(NamedTuple):
     """The recursion for `inputs` (x, y, grids), whose cells score grid[i, j] - ‖x[i] - y[j]‖².
@@ -35,8 +37,8 @@ class Program(NamedTuple):
         value, *gradient = out = _zeros(inputs, want_gradient)
         self._launch(scaled_rows, inputs, lengths, int(want_gradient), out)
         if (again := np.isnan(value)).any():
-            subset = (tuple(array[again] for array in arrays) for arrays in (inputs, lengths))
-            exact = self._solve_in_float64(plain_rows, next(subset), next(subset), int(want_gradient))
+            inputs, lengths = tuple(array[again] for array in inputs), tuple(array[again] for array in lengths)
+            exact = self._solve_in_float64(plain_rows, inputs, lengths, int(want_gradient))
             for whole, part in zip(out, (exact.value, *exact.gradient), strict=False):
                 whole[again] = part
         return Solution(value, tuple(gradient) if want_gradient else ())
@@ -70,7 +72,8 @@ class Program(NamedTuple):
             what = f"keeping the table of a {shape[0]:,} x {shape[1]:,} alignment"
             raise capacity.too_large(what, per_thread + shared, f"{advice} to keep only the cells near the diagonal")
         nanoseconds = cells * (1 + x.shape[2] / 8) * (1 if x.itemsize == 4 else 4)
-        if not capacity.fits(per_thread * min(len(x), os.cpu_count() or 1) + shared):
+        # Work that seems free stays on one thread, and so needs one table.
+        if not capacity.fits(per_thread * min(len(x), _MOST_THREADS) + shared):
             nanoseconds = 0
 
         def run(start: int, stop: int) -> None:

@@ -49,7 +49,7 @@ def fence(ring: Array, slot: int, first: int, stop: int, empty: float) -> None:
 @inline
 def table_plane(first: int, stop: int, table: Array) -> int:
     """The length of each of an antidiagonal's planes."""
-    width = simd.lanes(table)
+    width: int = simd.lanes(table)
     return (stop - first + width - 1) & -width
 
 

@@ -145,13 +145,13 @@ def product_rows(
 
 @kernel
 def sample_rows(
-    start: int, stop: int, scores: Array, graphs: Array, strength: float, seeds: Array, paths: Array
+    start: int, stop: int, scores: Array, graphs: Array, strength: float, sparse: bool, seeds: Array, paths: Array
 ) -> None:
     edges = scores.shape[1]
     values, shares, arrivals = np.empty(2 * edges + 1), np.empty(edges), np.empty(2 * edges + 1, np.int64)
     for example in range(start, stop):
         graph = graphs[example % len(graphs)]
-        value = _forward(scores[example], graph, strength, np.bool_(False), values, shares)
+        value = _forward(scores[example], graph, strength, sparse, values, shares)
         for slot in range(edges - 1, -1, -1):
             arrivals[graph[slot, HEAD]] = slot
         for draw in range(paths.shape[1] if np.isfinite(value) else 0):

@@ -47,7 +47,7 @@ class SampleDagPaths(Routine):
     def run(self, *arrays: Array) -> Arrays:
         scores, edges, seeds = arrays
         paths = np.zeros((len(scores), self.count, scores.shape[1]), bool)
-        _launch(sample_rows, scores, edges, float(self.strength), seeds, paths)
+        _launch(sample_rows, scores, edges, float(self.strength), False, seeds, paths)
         return (paths,)
 
 
