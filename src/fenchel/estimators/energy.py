@@ -34,8 +34,9 @@ class EnergyClassifier(ClassifierMixin, EnergyEstimator):
         rank: The rank of the pairwise interaction.
         prior_hidden: The hidden units of a SPEN's prior.
         activation: The prior's, `"softplus"` or `"relu"`.
-        weight_decay: Adds this times ‖weights‖² / 2 to the mean loss. `None` chooses it by the squared
-            error on held-out rows, and then trains on all rows.
+        clip: Standardised features are cut off at this many deviations, which tames heavy tails; or `None`.
+        weight_decay: Adds this times ‖weights‖² / 2 to the mean loss, four times for the pairwise factor.
+            `None` chooses it by the squared error on held-out rows, and then trains on all rows.
         validation_fraction: The share of rows held out for that.
         learning_rate: Adam's first rate, which falls to zero along a cosine.
         epochs: The passes over the data.
@@ -71,6 +72,7 @@ class EnergyClassifier(ClassifierMixin, EnergyEstimator):
         rank: int = 1,
         prior_hidden: int = 16,
         activation: str = "softplus",
+        clip: float | None = 3.0,
         weight_decay: float | None = None,
         validation_fraction: float = 0.25,
         learning_rate: float = 0.01,
@@ -81,7 +83,7 @@ class EnergyClassifier(ClassifierMixin, EnergyEstimator):
     ) -> None:
         self.loss, self.regularizer = loss, regularizer
         self.model, self.gradient, self.hidden, self.rank = model, gradient, hidden, rank
-        self.prior_hidden, self.activation = prior_hidden, activation
+        self.prior_hidden, self.activation, self.clip = prior_hidden, activation, clip
         self.weight_decay, self.validation_fraction = weight_decay, validation_fraction
         self.learning_rate, self.epochs, self.batch_size = learning_rate, epochs, batch_size
         self.random_state, self.verbose = random_state, verbose
@@ -159,7 +161,7 @@ def _indicators(y: Array) -> Array:
 class EnergyRegressor(RegressorMixin, EnergyEstimator):
     """A regressor for bounded outputs that interact, such as a robot's actions: `Euclidean` with a learned energy.
 
-    The other arguments and attributes are those of `EnergyClassifier`.
+    The other arguments and attributes are those of `EnergyClassifier`, but features are not clipped by default.
 
     Args:
         model: `"unary"`, `"pairwise"`, `"spen"` or `"concave-spen"`.
@@ -185,6 +187,7 @@ class EnergyRegressor(RegressorMixin, EnergyEstimator):
         rank: int = 1,
         prior_hidden: int = 16,
         activation: str = "softplus",
+        clip: float | None = None,
         weight_decay: float | None = None,
         validation_fraction: float = 0.25,
         learning_rate: float = 0.01,
@@ -195,7 +198,7 @@ class EnergyRegressor(RegressorMixin, EnergyEstimator):
     ) -> None:
         self.low, self.high, self.strength = low, high, strength
         self.model, self.gradient, self.hidden, self.rank = model, gradient, hidden, rank
-        self.prior_hidden, self.activation = prior_hidden, activation
+        self.prior_hidden, self.activation, self.clip = prior_hidden, activation, clip
         self.weight_decay, self.validation_fraction = weight_decay, validation_fraction
         self.learning_rate, self.epochs, self.batch_size = learning_rate, epochs, batch_size
         self.random_state, self.verbose = random_state, verbose

@@ -18,8 +18,8 @@ from fenchel.estimators.energy_design import MODELS, Design, Schedule, Weights
 from fenchel.kernels.primitive import Array, Shape
 from fenchel.regularizers.base import Regularizer
 
-_DECAYS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-_FIRST_DECAY = 0.03
+_DECAYS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 1.0, 3.0)
+_FIRST_DECAY = 0.05
 _FEWEST_HELD_OUT = 5
 
 
@@ -35,6 +35,7 @@ class EnergyEstimator(BaseEstimator):
     rank: int
     prior_hidden: int
     activation: str
+    clip: float | None
     weight_decay: float | None
     validation_fraction: float
     learning_rate: float
@@ -59,6 +60,7 @@ class EnergyEstimator(BaseEstimator):
             regularizer=regularizer,
             loss=loss,
             gradient=arguments.choice("gradient", self.gradient, ("envelope", "implicit")),
+            clip=None if self.clip is None else arguments.number("clip", self.clip, above=0),
         )
 
     def _checked_schedule(self) -> Schedule:

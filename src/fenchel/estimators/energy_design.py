@@ -28,6 +28,7 @@ class Design:
     regularizer: Regularizer
     loss: str
     gradient: str
+    clip: float | None
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -41,6 +42,13 @@ class Design:
         for name, shape in layers.items():
             shapes[f"{name}.weight"], shapes[f"{name}.bias"] = shape, shape[:1]
         return shapes | {"prior_output.weight": (1, self.prior_hidden)} if "prior_hidden" in layers else shapes
+
+    def decay_factor(self, name: str) -> float:
+        """How much of the weight decay falls on an array. The factor is squared in the energy, and overfits first."""
+        return 0.0 if name.endswith("bias") else 4.0 if name.startswith("factor") else 1.0
+
+    def bounded(self, standardised: Array) -> Array:
+        return standardised if self.clip is None else standardised.clip(-self.clip, self.clip)
 
     def initial_weights(self, random: np.random.Generator, unary_bias: Array) -> Weights:
         """Small random weights around the best constant prediction. A zero factor would be a saddle point."""

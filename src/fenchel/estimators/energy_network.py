@@ -56,8 +56,8 @@ def predict(design: Design, weights: Weights, features: Array) -> Array:
     """In float64, so that a row's result does not depend on the rows beside it."""
     network = _Network(design, weights, torch.float64, None)
     with torch.no_grad():
-        parts = torch.from_numpy(features).split(_PREDICTED_ROWS)
-        return torch.cat([network.omega.predict(network.inputs(part.double())) for part in parts]).numpy()
+        parts = torch.from_numpy(design.bounded(features)).split(_PREDICTED_ROWS)
+        return torch.cat([network.omega.predict(network.inputs(part)) for part in parts]).numpy()
 
 
 @torch.inference_mode(False)
@@ -72,12 +72,12 @@ def train(
 ) -> Weights:
     """Adam on the mean loss plus weight_decay · ‖weights‖² / 2, with a rate that falls to zero."""
     random = np.random.default_rng(seed)
-    features, targets = (torch.tensor(each, dtype=torch.float32) for each in data)
+    features, targets = (torch.tensor(each, dtype=torch.float32) for each in (design.bounded(data[0]), data[1]))
     start = design.initial_weights(random, _constant_scores(design, data[1]))
     network = _Network(design, start, torch.float32, _TRAINING_TOLERANCE if design.model.endswith("spen") else None)
     groups = [
-        {"params": [each for name, each in network.weights.items() if name.endswith(kind)], "weight_decay": decay}
-        for kind, decay in [("weight", weight_decay), ("bias", 0.0)]
+        {"params": [each], "weight_decay": weight_decay * design.decay_factor(name)}
+        for name, each in network.weights.items()
     ]
     optimizer = torch.optim.Adam(groups, fused=True)
     batches = math.ceil(len(features) / schedule.batch_size)
