@@ -140,7 +140,8 @@ class Projected(Geometry):
         if self.is_simplex:
             return direction, self._response(point, direction) - point
         # Clipping the step, and not its end, keeps a step that the point's rounding would swallow.
-        return direction, (direction / (self.curvature or 1)).clamp(self.low - point, self.high - point)
+        lag = (direction / (self.curvature or 1)).clamp(self.low - point, self.high - point)
+        return direction, self.masked(lag, 0)
 
     def pull(self, turn: Tensor, moved: Tensor, lag_change: Tensor) -> Tensor:
         return turn * (moved != 0)

@@ -171,8 +171,9 @@ class EnergyRegressor(RegressorMixin, EnergyEstimator):
 
     Examples:
         >>> X, y = [[-2.0], [-1.0], [0.0], [1.0], [2.0]], [0.0, 0.0, 0.5, 1.0, 1.0]
-        >>> fy.estimators.EnergyRegressor(low=0, high=1, epochs=50, random_state=0).fit(X, y).predict([[-3.0]])
-        array([0.])
+        >>> model = fy.estimators.EnergyRegressor("unary", low=0, high=1, weight_decay=0, random_state=0)
+        >>> model.fit(X, y).predict([[-3.0], [0.0]]).round(2)
+        array([0. , 0.5])
     """
 
     def __init__(

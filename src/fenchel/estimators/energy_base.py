@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fenchel import arguments
 from fenchel.estimators.energy_design import MODELS, Design, Schedule, Weights
+from fenchel.extras import require_torch
 from fenchel.kernels.primitive import Array, Shape
 from fenchel.regularizers.base import Regularizer
 
@@ -75,7 +75,7 @@ class EnergyEstimator(BaseEstimator):
         )
 
     def _training_features(self, X: Any, y: Any) -> Array:
-        _require_torch()
+        require_torch(type(self).__name__)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         vars(self).pop("_weights", None)
@@ -119,7 +119,7 @@ class EnergyEstimator(BaseEstimator):
     def _points(self, X: Any) -> Array:
         """The prediction in the regularizer's set."""
         check_is_fitted(self)
-        _require_torch()
+        require_torch(type(self).__name__)
         from fenchel.estimators import energy_network
 
         X = validate_data(self, X, dtype=np.float64, reset=False)
@@ -199,8 +199,3 @@ def _progress(is_shown: bool, description: str, epochs: int) -> Iterator[Callabl
     with Progress(console=Console(stderr=True)) as progress:
         task = progress.add_task(description, total=epochs)
         yield lambda: progress.advance(task)
-
-
-def _require_torch() -> None:
-    if find_spec("torch") is None or find_spec("array_api_compat") is None:
-        raise ImportError("energy networks need PyTorch; install it with: pip install 'fenchel[torch]'")
