@@ -40,7 +40,7 @@ ROWS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
     "SPEN, Fenchel-Young": ({"model": "spen"}, ()),
     "concave SPEN, Fenchel-Young": ({"model": "concave-spen"}, ()),
 }
-QUICK = {"weight_decay": 0.03, "epochs": 30}
+QUICK = {"weight_decay": 0.05, "epochs": 30}
 
 
 @dataclass(frozen=True)
