@@ -1,0 +1,12 @@
+import re
+
+from matplotlib.image import imread
+
+from examples import own_oracle
+
+
+def test_both_losses_learn_the_routes_and_the_trees_are_drawn(capsys, tmp_path):
+    own_oracle.main(["--quick", "--plot", str(tmp_path / "trees.png")])
+    untrained, sparsemap, perturbed = map(int, re.findall(r"(\d+)%", capsys.readouterr().out))
+    assert min(sparsemap, perturbed) > untrained + 40
+    assert imread(tmp_path / "trees.png").std() > 0
