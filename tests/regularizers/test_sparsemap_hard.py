@@ -1,5 +1,6 @@
 """SparseMAP on long, huge, empty and broken input."""
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -110,6 +111,22 @@ def test_support_of_examples_without_a_solution():
     assert_close(weights, np.array([[0.75, 0.25], [0, 0], [np.nan, np.nan]]))
     assert_close(torch.autograd.grad(weights[:, 0].sum(), scores), np.array([[0.5, -0.5], [0, 0], [np.nan, np.nan]]))
     assert [each.shape for each in fy.SparseMAP(fy.Tree()).support(np.zeros((0, 2, 3)))] == [(0, 1, 2), (0, 1)]
+
+
+def test_support_in_jax():
+    scores, sparsemap = jax.numpy.array([[1.0, 0.0], [0.0, 0.0]]), fy.SparseMAP(fy.Matching())
+    assert sparsemap.support(scores)[0].tolist() == [[0, 1], [1, 0]]
+    assert_close(jax.grad(lambda each: sparsemap.support(each)[1][0])(scores), np.array([[1, -1], [-1, 1]]) / 4)
+
+
+def test_threads_change_nothing():
+    scores, results = torch.randn(16, 20, 20, generator=torch.Generator().manual_seed(0)) / 10, []
+    for threads in (3, 1):
+        torch.set_num_threads(threads)
+        results.append(
+            [fy.SparseMAP(fy.Matching()).predict(scores), fy.Perturbed(fy.Matching(), seed=0).predict(scores)]
+        )
+    assert_close(*results, 0)
 
 
 EMPTY = [

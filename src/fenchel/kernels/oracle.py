@@ -19,7 +19,7 @@ def score_of(vertex: Array, scores: Array) -> float:
 class UserVertices(Polytope):
     argmax: Callable[[Array], Any]
 
-    def ask(self, scores: Array, example: int) -> Array:
+    def ask(self, scores: Array) -> Array:
         """The function's checked answer. It gets a copy and its answer is copied, so it may reuse either."""
         answer = self.argmax(scores.astype(np.float64))
         try:
@@ -32,15 +32,14 @@ class UserVertices(Polytope):
         if vertex.shape != scores.shape:
             raise ValueError(f"argmax must return a vertex of the scores' shape {scores.shape}, got {vertex.shape}")
         if not np.isfinite(vertex).all():
-            found = vertex[~np.isfinite(vertex)][0]
-            raise ValueError(f"argmax must return a finite vertex, got {found} in the one for example {example}")
+            raise ValueError(f"argmax must return a finite vertex, got {vertex[~np.isfinite(vertex)][0]} in it")
         return vertex.astype(np.float64)
 
-    def solve_one(self, scores: Array, example: int) -> tuple[Array, float]:
+    def solve_one(self, scores: Array) -> tuple[Array, float]:
         """A best vertex and its score; zeros and -inf if nothing is allowed; NaN for a NaN or +inf score."""
         vertex, value = np.zeros(scores.shape), np.nan
         if (scores < np.inf).all():
-            vertex = self.ask(scores, example)
+            vertex = self.ask(scores)
             value = score_of(vertex, scores)
         if value == -np.inf:
             return np.zeros(scores.shape), value
@@ -55,7 +54,7 @@ class UserVertices(Polytope):
     def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
         vertices, values = np.empty_like(scores[0]), np.empty(len(scores[0]))
         for example, own_scores in enumerate(scores[0]):
-            vertices[example], values[example] = self.solve_one(own_scores, example)
+            vertices[example], values[example] = self.solve_one(own_scores)
         return vertices, values
 
     def vertices(self, labels: Array, like: Arrays, context: Arrays) -> Arrays:

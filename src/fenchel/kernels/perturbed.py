@@ -43,7 +43,7 @@ class PerturbedMean(Primitive):
             value[block.examples] += block.values.sum(axis=1)
             for total, gradients in zip(sums, block.gradients, strict=True):
                 total[block.examples] += gradients.sum(axis=1)
-        return Solution(value / self.samples, _like([total / self.samples for total in sums], scores))
+        return Solution(value / self.samples, _shaped([total / self.samples for total in sums], scores))
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
         """The score-function estimate, averaged with its transpose, since one routine serves both modes."""
@@ -60,7 +60,7 @@ class PerturbedMean(Primitive):
                 along = sum(np.einsum("esi,ei->es", a, b[examples]) for a, b in zip(right, directions, strict=True))
                 for total, each in zip(sums, left, strict=True):
                     total[examples] += np.einsum("esi,es->ei", each, along)
-        return _like([total / (2 * self.strength * max(self.samples - 1, 1)) for total in sums], scores)
+        return _shaped([total / (2 * self.strength * max(self.samples - 1, 1)) for total in sums], scores)
 
     def _blocks(self, scores: Arrays, context: Arrays, want_gradient: bool, want_slopes: bool) -> Iterator[_Block]:
         split = len(context) - 1 - self.is_loss
@@ -119,5 +119,5 @@ def _fold(arrays: list[Array], scores: Arrays) -> list[Array]:
     ]
 
 
-def _like(arrays: list[Array], scores: Arrays) -> Arrays:
+def _shaped(arrays: list[Array], scores: Arrays) -> Arrays:
     return tuple(each.reshape(own.shape) for each, own in zip(arrays, scores, strict=False))

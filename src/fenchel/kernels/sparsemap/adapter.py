@@ -84,7 +84,7 @@ class Adapter:
 
     def _labels(self, vertices: Array, shapes: Sequence[Shape]) -> Array:
         shape, kind = self.polytope.labels(shapes)
-        labels = np.full((*vertices.shape[:2], int(np.prod(shape))), kind == "index" and -1)
+        labels = np.full((*vertices.shape[:2], int(np.prod(shape))), -1 if kind == "index" else False)
         example, vertex, _ = np.nonzero(vertices >= 0)
         parts = vertices[vertices >= 0]
         place, label = np.divmod(parts, shapes[0][-1]) if kind == "index" else (parts, True)

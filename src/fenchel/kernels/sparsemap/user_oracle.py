@@ -43,7 +43,7 @@ class OracleAdapter:
         vertices, weights = np.zeros((rows, count, points[0].size)), np.zeros((rows, count))
         bits = np.zeros((rows * want_gradient, *self.state([points.shape[1:]])[1].shape), np.int32)
         for example, point in enumerate(as_rows(points)):
-            answer = self._search(points[example], example, limits)
+            answer = self._search(points[example], limits)
             size = sizes[example] = len(answer.weights)
             values[example], shortfalls[example] = answer.value, answer.shortfall
             vertices[example, :size], weights[example, :size] = answer.vertices[:count], answer.weights[:count]
@@ -61,19 +61,19 @@ class OracleAdapter:
             kept = bits.astype(np.int32).view(np.float64)
             answer = _Answer(0.0, kept[1 : size + 1, 1:], kept[1 : size + 1, 0], tie=kept[0, 0])
             if size >= len(kept):
-                answer = self._search(scores[0][example], example, limits)
+                answer = self._search(scores[0][example], limits)
             change[(scores[0][example].ravel() == -np.inf) | (size == 0)] = 0
             if size and change.any():
-                change[:] = self._onto_face(scores[0][example], example, answer, change)
+                change[:] = self._onto_face(scores[0][example], answer, change)
         return tangents
 
-    def _search(self, scores: Array, example: int, limits: Limits) -> _Answer:
-        first, value = self.polytope.solve_one(scores, example)
+    def _search(self, scores: Array, limits: Limits) -> _Answer:
+        first, value = self.polytope.solve_one(scores)
         if not math.isfinite(value):
             return _Answer(value, np.zeros((0, scores.size)), np.zeros(0))
 
         def ask(residual: Array) -> Array:
-            return self.polytope.ask(residual.reshape(scores.shape), example).ravel()
+            return self.polytope.ask(residual.reshape(scores.shape)).ravel()
 
         # Measured from the first vertex, the others keep their precision however far from 0 they lie.
         origin = first.ravel()
@@ -99,7 +99,7 @@ class OracleAdapter:
         value = score_of(point, scores.ravel()) - point @ point / 2
         return _Answer(value, mixed, weights, active.numbers[SHORTFALL], active.numbers[TIE])
 
-    def _onto_face(self, scores: Array, example: int, answer: _Answer, change: Array) -> Array:
+    def _onto_face(self, scores: Array, answer: _Answer, change: Array) -> Array:
         """Project onto the active vertices' directions, and onto any more that the oracle finds tied with them."""
         residual, origin = scores.ravel() - answer.weights @ answer.vertices, answer.vertices[0]
         offsets = answer.vertices[1:] - origin
@@ -113,7 +113,7 @@ class OracleAdapter:
                 if not 1e-12 * np.linalg.norm(change) < length < np.inf:
                     break
                 probe = (residual + sign * nudge / length * rest).reshape(scores.shape)
-                offset = self.polytope.ask(probe, example).ravel() - origin
+                offset = self.polytope.ask(probe).ravel() - origin
                 is_tied = abs(score_of(offset, residual)) <= answer.tie
                 if not (is_tied and abs(offset @ rest) > 1e-8 * length * np.linalg.norm(offset)):
                     break
