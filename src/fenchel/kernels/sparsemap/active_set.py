@@ -57,7 +57,8 @@ class ActiveSet(NamedTuple):
     @staticmethod
     def empty() -> "ActiveSet":
         factor, vectors = np.zeros((_FIRST_SLOTS, _FIRST_SLOTS + _PADDING)), np.zeros((5, _FIRST_SLOTS + _PADDING))
-        return ActiveSet._make([factor, *vectors, np.arange(_FIRST_SLOTS), np.zeros(4, np.int64), np.zeros(8)])
+        fields = [factor, *vectors, np.arange(_FIRST_SLOTS), np.zeros(4, np.int64), np.zeros(8)]
+        return ActiveSet(*fields)
 
     def enlarged(self) -> "ActiveSet":
         """This active set with half as many slots again."""
@@ -65,7 +66,8 @@ class ActiveSet(NamedTuple):
         new = old + old // 16 * 8
         vectors = [padded(vector, new + _PADDING) for vector in self[1:6]]
         slots = np.concatenate([self.slots, np.arange(old, new)])
-        return self._make([padded(self.factor, new, new + _PADDING), *vectors, slots, self.counts, self.numbers])
+        fields = [padded(self.factor, new, new + _PADDING), *vectors, slots, self.counts, self.numbers]
+        return ActiveSet(*fields)
 
 
 def padded(array: Array, *sizes: int) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from fenchel.kernels.compiler import subroutine
+from fenchel.kernels.compiler import Function, subroutine
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.sparsemap.active_set import IS_OPEN, SIZE
 from fenchel.kernels.sparsemap.indirect import address_of, call
@@ -20,6 +20,12 @@ _NANOSECONDS = 30
 Task = tuple[int, int, Job, Mixture, int]
 
 _addresses: dict[Any, int] = {}
+
+
+def _pasted(function: Function) -> Function:
+    """Inline a function before it is typed, so that each kernel that calls it is compiled in one piece."""
+    pasted: Function = numba.njit(inline="always")(function)
+    return pasted
 
 
 def launch(kernel: Any, job: Job, *arguments: Any) -> None:
@@ -43,8 +49,7 @@ def _solve_range(kernel: Any, start: int, stop: int, job: Job, *arguments: Any) 
         start = full + 1
 
 
-# Inlined before it is typed, so that each structure's kernel is compiled in one piece.
-@numba.njit(inline="always")
+@_pasted
 def drive(task: Task, best: Any, finish: Any, data: Any) -> int:
     """Solve the task's examples, up to the first that fills the active set. Return that one, or the end.
 

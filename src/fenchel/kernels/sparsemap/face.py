@@ -52,7 +52,7 @@ def potentials(ends: Array, supply: Array) -> Array:
     for node in range(len(supply)):
         parents[node] = node
     for arc in range(len(ends)):
-        join(parents, np.int64(ends[arc, TAIL]), np.int64(ends[arc, HEAD]))
+        join(parents, ends[arc, TAIL], ends[arc, HEAD])
     # One node of each component is held at 0, and all of those become node 0.
     numbers, count, unit = np.zeros(len(supply), np.int32), 1, 0.0
     for node in range(len(supply)):
@@ -73,8 +73,8 @@ def potentials(ends: Array, supply: Array) -> Array:
 @subroutine
 def _conjugate_gradients(arcs: Array, residual: Array) -> Array:
     """Solve with the Laplacian less node 0, preconditioned by the degrees."""
-    nodes, work = len(residual), np.zeros((4, len(residual)))
-    solution, scale, direction, image = work[0], work[1], work[2], work[3]
+    nodes = len(residual)
+    solution, scale, direction, image = np.zeros(nodes), np.zeros(nodes), np.zeros(nodes), np.zeros(nodes)
     for arc in range(len(arcs)):
         scale[arcs[arc, TAIL]] += 1
         scale[arcs[arc, HEAD]] += 1

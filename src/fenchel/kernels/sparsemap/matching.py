@@ -21,7 +21,8 @@ from fenchel.kernels.sparsemap.mixture import Job, Mixture
 class MatchingAdapter(Adapter):
     def shifts(self, chosen: Array, context: Arrays) -> Array:
         fills_rows = (context[0] <= context[1])[:, None, None]
-        return np.where(fills_rows, chosen.sum(axis=2, keepdims=True), chosen.sum(axis=1, keepdims=True))
+        shifts: Array = np.where(fills_rows, chosen.sum(axis=2, keepdims=True), chosen.sum(axis=1, keepdims=True))
+        return shifts
 
     def run(self, job: Job, scores: Arrays, context: Arrays) -> tuple[Arrays, Arrays]:
         launch(_solve, job, scores[0].shape[1:], context[0], context[1])

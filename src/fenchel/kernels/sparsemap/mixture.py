@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fenchel.kernels import simd
 from fenchel.kernels.compiler import kernel, subroutine
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.sparsemap.active_set import IS_OPEN, SHORTFALL, SIZE, ActiveSet, Limits, begin, offer, padded
@@ -71,7 +72,7 @@ def advance(job: Job, mixture: Mixture, example: int, other: float) -> bool:
     for i in range(size):
         slot, shared = np.uint64(slots[i]), 0
         for at in range(np.uint64(lengths[slot])):
-            shared += np.int64(marks[parts[slot, at]])
+            shared += marks[parts[slot, at]]
         overlaps[i] = shared
     for at in range(lengths[new]):
         marks[parts[new, at]] = 0
@@ -81,7 +82,10 @@ def advance(job: Job, mixture: Mixture, example: int, other: float) -> bool:
     elif not offer(active, score, magnitude, float(lengths[new]), job.limits):
         _report(job, mixture, example)
         return False
-    for part in range(len(scores)):
+    whole = len(scores) - len(scores) % simd.lanes(scores)
+    for part in range(0, whole, simd.lanes(scores)):
+        simd.store(residual, part, simd.load(scores, part))
+    for part in range(whole, len(scores)):
         residual[part] = scores[part]
     _add_vertices(residual, parts, lengths, slots, active.weights, active.counts[SIZE], -1.0)
     return True
