@@ -37,6 +37,23 @@ def test_transforms_under_jit(problem, tolerance):
     assert_close(second, expected[-count:], tolerance)
 
 
+ACCELERATED = {"Gini", "Tsallis1.3", "TsallisArray", "Renyi", "OneVsAllShannon", "SparseMAP-OneOfK", "Gibbs-Tree"}
+
+
+@only(lambda problem: str(problem) in ACCELERATED or str(problem) in {"Gibbs-Chain", "MAP-Chain", "GiniDP-Alignment"})
+def test_what_an_accelerator_would_run(problem, monkeypatch):
+    scores = problem.scores()
+    scores[0][1] = -np.inf
+    expected, count = problem.results(tensors(scores)), len(scores)
+    monkeypatch.setattr("fenchel.backends.jax.launch._CPU_AS_ACCELERATOR", True)
+    jax.clear_caches()
+    scores, direction = ([jnp.asarray(each) for each in arrays] for arrays in (scores, problem.scores(1)))
+    prediction, pull_back = jax.vjp(lambda x: problem.predict(*x), scores)
+    gradient = jax.jit(jax.grad(lambda x: problem.loss(*x).sum()))(scores)
+    assert_close([*prediction, *gradient, *pull_back(direction)[0]], expected[-3 * count :], 2e-5)
+    jax.clear_caches()
+
+
 @only(lambda problem: problem.is_traceable and not problem.is_on_box)
 def test_a_bad_example_raises_eagerly_and_is_nan_under_jit(problem):
     scores, target = [jnp.asarray(each) for each in problem.scores()], problem.target()

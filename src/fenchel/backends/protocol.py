@@ -10,6 +10,8 @@ from fenchel.kernels.primitive import Primitive, Routine
 Tensor: TypeAlias = Any
 Tensors: TypeAlias = tuple[Tensor, ...]
 
+TOO_DEEP = "fenchel differentiates predictions once, and conjugates and losses twice; this derivative is deeper"
+
 
 class Backend(Protocol):
     """Arrays passed to `run`, `conjugate` and `predict` have one leading batch axis."""

@@ -10,11 +10,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.backends.protocol import TOO_DEEP, Tensor, Tensors
 from fenchel.backends.torch.operator import launch
 from fenchel.kernels.routines import HessianProduct, Solve
-
-_TOO_DEEP = "fenchel differentiates predictions once, and conjugates and losses twice; this derivative is deeper"
 
 
 class _Run(torch.autograd.Function):
@@ -169,7 +167,7 @@ class _HessianProduct(_Run):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensors:
         if any(tangent is not None for tangent in tangents[1 + ctx.routine.arity :]):
-            raise NotImplementedError(_TOO_DEEP)
+            raise NotImplementedError(TOO_DEEP)
         return _HessianProduct.again(ctx, tangents[1:])
 
 
@@ -186,11 +184,11 @@ class _Opaque(_Run):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> NoReturn:
-        raise NotImplementedError(_TOO_DEEP)
+        raise NotImplementedError(TOO_DEEP)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
-        raise NotImplementedError(_TOO_DEEP)
+        raise NotImplementedError(TOO_DEEP)
 
 
 # `apply` inspects `forward` on every call, which takes longer than a small kernel unless it is cached.

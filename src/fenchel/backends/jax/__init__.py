@@ -1,0 +1,70 @@
+"""The JAX backend. See `Backend` for what each function does."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fenchel.backends.jax.primitive import enter
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.kernels.primitive import Primitive, Routine
+from fenchel.kernels.routines import Solve
+
+xp: Any = jnp
+stop_gradient: Any = jax.lax.stop_gradient
+
+
+def adopt(value: Any, like: Tensor = None) -> Tensor:
+    if isinstance(value, jax.Array):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind in "iu":
+        # Without 64-bit mode a huge label would wrap around, perhaps to a valid one.
+        limits = np.iinfo(jnp.result_type(int))
+        array = array.clip(limits.min if array.dtype.kind == "i" else 0, min(limits.max, np.iinfo(array.dtype).max))
+    return jnp.asarray(array)
+
+
+def device(array: Tensor) -> Any:
+    return None
+
+
+def kind(array: Tensor) -> str:
+    kinds = [("b", jnp.bool_), ("i", jnp.integer), ("f", jnp.floating)]
+    return next((name for name, family in kinds if jnp.issubdtype(array.dtype, family)), "other")
+
+
+def default_float() -> Any:
+    return jnp.result_type(float)
+
+
+def widest_float(like: Tensor) -> Any:
+    return jnp.result_type(float)
+
+
+def quiet() -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext()
+
+
+def seed_words(seed: Any, like: Tensor) -> Tensor:
+    if seed is None:
+        raise ValueError("seed must be an int or a key for JAX arrays, since JAX has no global generator; got None")
+    if np.ndim(seed) == 0 and kind(adopt(seed)) == "i":
+        seed = adopt(seed).astype(int)
+        return jnp.stack([seed, seed >> 31]) & (2**31 - 1)
+    return jax.random.randint(seed, (2,), 0, 2**31 - 1)
+
+
+def run(routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
+    return enter(routine, [stop_gradient(array) for array in arrays])
+
+
+def conjugate(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensor:
+    return enter(Solve(primitive, len(scores), False), [*scores, *context])[0]
+
+
+def predict(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
+    return enter(Solve(primitive, len(scores), True), [*scores, *context])[1 : 1 + len(scores)]

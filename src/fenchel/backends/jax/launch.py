@@ -1,0 +1,68 @@
+"""Running any routine on JAX arrays, without derivatives: by its kernel, or by its portable form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from fenchel.backends.jax.namespace import NAMESPACE
+from fenchel.backends.protocol import Tensor, Tensors
+from fenchel.kernels.primitive import Routine
+from fenchel.kernels.routines import execute
+
+# Tests set this, to run on the CPU what an accelerator would run.
+_CPU_AS_ACCELERATOR = False
+
+
+def result_types(*arrays: Tensor, routine: Routine) -> list[Any]:
+    dtypes = {"real": arrays[0].dtype, "index": jnp.result_type(int), "bool": jnp.bool_, "int32": jnp.int32}
+    results = routine.results([array.shape[1:] for array in arrays])
+    return [jax.core.ShapedArray((arrays[0].shape[0], *shape), np.dtype(dtypes[kind])) for shape, kind in results]
+
+
+def eagerly(*arrays: Tensor, routine: Routine, raises: bool = False) -> list[Tensor]:
+    first = jnp.asarray(arrays[0])
+    device, *others = first.devices()
+    if _CPU_AS_ACCELERATOR or device.platform != "cpu":
+        return list(_compiled(*arrays, routine=routine))
+    outputs = _on_host(routine, arrays, result_types(*arrays, routine=routine), raises)
+    return list(jax.device_put(outputs, device if first.committed and not others else None))
+
+
+def on_cpu(*arrays: Tensor, routine: Routine) -> list[Tensor]:
+    """Read XLA's buffers directly: `pure_callback` copies for longer than a kernel runs."""
+    if _CPU_AS_ACCELERATOR:
+        return on_accelerator(*arrays, routine=routine)
+
+    def fill(_: Any, buffers: Tensors, *values: Tensor) -> None:
+        outputs = execute(routine, [np.asarray(value) for value in values], raises=False)
+        for buffer, output in zip(buffers, outputs, strict=True):
+            np.asarray(buffer)[...] = output
+
+    return list(buffer_callback(fill, result_types(*arrays, routine=routine))(*arrays))
+
+
+def on_accelerator(*arrays: Tensor, routine: Routine) -> list[Tensor]:
+    """The portable form, or else one round trip to the host."""
+    # Imported here because it loads the modules of all kernels, which a program on the CPU need not.
+    from fenchel.portable.forms import runner
+
+    types = result_types(*arrays, routine=routine)
+    run = runner(NAMESPACE, routine, "xla") if arrays[0].size else None
+    if run is None:
+        return list(jax.pure_callback(lambda *values: _on_host(routine, values, types, False), types, *arrays))
+    return _typed(run(*arrays), types)
+
+
+def _on_host(routine: Routine, arrays: Sequence[Tensor], types: list[Any], raises: bool) -> list[Tensor]:
+    return _typed(execute(routine, [np.asarray(array) for array in arrays], raises=raises), types)
+
+
+def _typed(outputs: Tensors, types: list[Any]) -> list[Tensor]:
+    return [output.astype(wanted.dtype, copy=False) for output, wanted in zip(outputs, types, strict=True)]
+
+
+_compiled = jax.jit(on_accelerator, static_argnames="routine")

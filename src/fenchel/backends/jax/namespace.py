@@ -1,0 +1,45 @@
+"""`jax.numpy`, with the few functions that portable forms spell as PyTorch does."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fenchel.backends.protocol import Tensor, Tensors
+
+
+class _Namespace:
+    log_softmax = staticmethod(jax.nn.log_softmax)
+    sigmoid = staticmethod(jax.nn.sigmoid)
+    softmax = staticmethod(jax.nn.softmax)
+    searchsorted = staticmethod(jax.vmap(jnp.searchsorted))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(jnp, name)
+
+    def addcmul(self, base: Tensor, left: Tensor, right: Tensor, value: float = 1) -> Tensor:
+        return base + value * left * right
+
+    def cummax(self, array: Tensor, axis: int) -> Tensors:
+        return (jax.lax.cummax(array, axis),)
+
+    def gather(self, array: Tensor, axis: int, indices: Tensor) -> Tensor:
+        return jnp.take_along_axis(array, indices, axis, mode="clip")
+
+    def lerp(self, start: Tensor, end: Tensor, share: Tensor) -> Tensor:
+        return jnp.where(share < 0.5, start + share * (end - start), end - (1 - share) * (end - start))
+
+    def nan_to_num(self, array: Tensor, nan: float, high: float | None = None, low: float | None = None) -> Tensor:
+        # JAX's own replaces in turn, so that a NaN turned into an infinity would be replaced again.
+        limits: Any = jnp.finfo(array.dtype)  # type: ignore[no-untyped-call]
+        bounded = jnp.where(array == jnp.inf, limits.max if high is None else high, array)
+        bounded = jnp.where(array == -jnp.inf, limits.min if low is None else low, bounded)
+        return jnp.where(jnp.isnan(array), nan, bounded)
+
+    def scatter_add(self, array: Tensor, axis: int, indices: Tensor, values: Tensor) -> Tensor:
+        places = list(jnp.indices(indices.shape, sparse=True))
+        places[axis] = indices
+        return array.at[tuple(places)].add(values)
+
+
+NAMESPACE = _Namespace()
