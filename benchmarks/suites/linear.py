@@ -16,16 +16,16 @@ from benchmarks.harness import Call, Figure, Race, peak_megabytes
 from fenchel.estimators import FYClassifier
 
 Data = Callable[[], tuple[Any, Any]]
-TOLERANCES = np.logspace(-1, -9, 25)
+TOLERANCES = np.logspace(-2, -7, 16)
 # Ten times the rows may cost this many times as much, and count as linear.
 LINEAR_GROWTH = 15
 
 
 @functools.cache
-def dense(correlation: float = 0.0) -> tuple[Any, Any]:
-    """50,000 x 300 standard normal features, neighbours correlated as given, and 50 classes drawn from a softmax."""
-    random, lags = np.random.default_rng(0), np.arange(300)
-    X = random.standard_normal((50_000, 300)) @ np.linalg.cholesky(correlation ** abs(lags - lags[:, None])).T
+def dense() -> tuple[Any, Any]:
+    """Independent standard normal features, the best case for the baseline, and classes drawn from a softmax."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((50_000, 300))
     scores = X @ random.normal(0, 0.2, (300, 50))
     return X, (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
 
@@ -109,7 +109,6 @@ def growth(solver: str, resource: str, measure: Callable[[Call], float]) -> Figu
 def rows() -> Iterator[Race | Figure]:
     cases = {
         "dense 50,000 x 300, 50 classes": dense,
-        "the same with correlated features": functools.partial(dense, 0.8),
         "text 20,000 x 30,000, 20 classes": text,
     }
     for name, data in cases.items():

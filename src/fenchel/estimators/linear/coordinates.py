@@ -14,9 +14,9 @@ from scipy import linalg, sparse
 from fenchel.estimators.linear.problem import Problem
 from fenchel.kernels.primitive import Array
 
-# Up to this many features per output, XᵀX costs no more than a few gradients.
-_WHITENED_FEATURES_PER_OUTPUT = 32
-_WHITENED_FEATURES = (256, 2048)
+_MOST_WHITENED_FEATURES = 2048
+# With fewer outputs, reading X is what a gradient costs.
+_FEWEST_EFFECTIVE_OUTPUTS = 8
 # How far a rare class's boundary is taken to lie from the mean of all examples towards its own.
 _BOUNDARY_SHARE = 0.75
 _LEAST_SPREAD = 1e-5
@@ -120,7 +120,7 @@ def fitted_to_classes(problem: Problem) -> ClassCoordinates:
 def _whitened(problem: Problem) -> Coordinates:
     """Coordinates that also undo the correlations between features, unless there are too many."""
     features = problem.features
-    if features.shape[1] > np.clip(_WHITENED_FEATURES_PER_OUTPUT * problem.targets.outputs, *_WHITENED_FEATURES):
+    if not _is_covariance_cheap(problem):
         return rescaled(problem)
     mean = feature_means(problem)
     if sparse.issparse(features):
@@ -134,6 +134,17 @@ def _whitened(problem: Problem) -> Coordinates:
     except linalg.LinAlgError:  # Rounding has swamped the variance of a nearly constant feature.
         return rescaled(problem)
     return Coordinates(linalg.solve_triangular(factor, np.eye(len(mean))), mean, problem.fit_intercept)
+
+
+def _is_covariance_cheap(problem: Problem) -> bool:
+    """Whether XᵀX costs no more than a few gradients, or than a blink."""
+    features, outputs = problem.features, max(problem.targets.outputs, _FEWEST_EFFECTIVE_OUTPUTS)
+    if features.shape[1] > min(32 * outputs, _MOST_WHITENED_FEATURES):
+        return False
+    if not sparse.issparse(features):
+        return True
+    # Sparse products are far slower per term.
+    return bool(np.square(np.diff(features.indptr), dtype=float).sum() <= max(4 * outputs * features.nnz, 1e7))
 
 
 def _ridge(problem: Problem, variance: Array, mean: Array) -> Array:
