@@ -107,7 +107,7 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
         self.coef_, self.intercept_ = fit.coef.T.astype(X.dtype, order="C"), intercept.astype(X.dtype)
         self._indicator_dtype = y.dtype if y.dtype.kind in "biuf" else np.dtype(np.int64)
         for name in ("dual_coef_", "dual_gap_", "support_", "support_vectors_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if fit.dual_coef is not None:
             self.dual_coef_, self.dual_gap_ = fit.dual_coef * self.C, fit.residual
             self.support_ = np.flatnonzero(fit.dual_coef.any(axis=1))

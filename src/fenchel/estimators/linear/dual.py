@@ -86,5 +86,5 @@ def _data(problem: Problem) -> Data:
     rho = float(max(pace, 1 / (curvature(problem) * problem.total_weight))) * problem.fit_intercept
     arrays = (values, columns, starts.astype(np.int64), norms + rho, targets.weights, targets.points())
     # Any other layout or flag would compile the kernel again.
-    plain = [np.require(array, requirements="CAWE") for array in arrays]
+    plain = [np.require(array, requirements=["C", "A", "W"]) for array in arrays]
     return Data._make([*plain, problem.l2, problem.l1 / problem.l2, rho])
