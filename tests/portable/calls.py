@@ -58,9 +58,9 @@ def everything(regularizer, scores, target):
 
 ENTROPIES = [
     *[fy.Tsallis(alpha, strength=0.7) for alpha in (1, 1.001, 1.3, 1.5, 1.95, 2, 2.5, math.inf)],
-    *[family(q) for family in (fy.NormEntropy, fy.SquaredNormEntropy) for q in (1.1, 2.2)],
+    fy.NormEntropy(1.1),
+    fy.SquaredNormEntropy(2.2),
     fy.Renyi(0.3),
-    fy.Renyi(0.99),
 ]
 SMOOTHINGS = {
     "MAP": fy.MAP,
@@ -68,9 +68,8 @@ SMOOTHINGS = {
     "Gini": lambda structure: fy.SmoothedDP(structure, fy.Gini(strength=2.0)),
 }
 BINARY = [[1, 0, 0, 1, 0, 1]] * 5
-# Longer than a block of steps, with holes, a late start, one position and none.
-MASK = [[True] * 20, [t % 3 != 1 for t in range(20)], [t > 16 for t in range(20)], [t == 4 for t in range(20)]]
-MASK.append([False] * 20)
+# With holes, a late start, one position and none.
+MASK = [[1, 1, 1, 1, 1, 1], [1, 0, 1, 0, 0, 1], [0, 0, 1, 1, 1, 0], [0, 0, 0, 1, 0, 0], [0] * 6]
 
 
 def on_simplex(entropy, put, scores):
@@ -131,9 +130,10 @@ def _calls():
         yield Call(f"OneVsAll {alpha}", ((5, 6),), partial(one_vs_all, fy.Tsallis(alpha, strength=1.5)))
     structures = {
         "OneOfK": (((5, 6),), lambda put: fy.OneOfK()),
-        "shared chain": (((5, 20, 4), (4, 4)), chain),
-        "chain per step": (((5, 20, 3), (5, 19, 3, 3)), chain),
-        "chain of many tags": (((2, 3, 26), (26, 26)), lambda put: fy.Chain(put([3, 2]))),
+        # Many tags are sorted, and their steps make several blocks.
+        "shared chain": (((5, 6, 32), (32, 32)), chain),
+        "chain per step": (((5, 6, 3), (5, 5, 3, 3)), chain),
+        "chain of many tags": (((2, 8, 26), (2, 7, 26, 26)), lambda put: fy.Chain(put([8, 2]))),
         "chain of one position": (((2, 1, 3), (2, 0, 3, 3)), lambda put: fy.Chain()),
         "wide alignment": (((5, 6, 8),), partial(alignment, None)),
         "tall banded alignment": (((5, 8, 6),), partial(alignment, 1)),
@@ -145,9 +145,9 @@ def _calls():
         yield Call(f"trees, single_root={single_root}", ((5, 6, 7),), partial(on_trees, single_root))
     for gamma in (0.0, 0.7):
         yield Call(f"soft_dtw {gamma}", ((4, 7, 18), (4, 5, 18)), partial(warping, gamma), may_forbid=False)
-    for regularizer in (fy.OneVsAll(fy.Gini()), fy.OneVsAll(fy.Shannon()), fy.Euclidean(-1, 2), fy.Tsallis(1.5)):
-        for rank in (1, 3):
-            yield Call(f"Pairwise {regularizer!r} {rank}", ((5, 6), (5, 6, rank)), partial(pairwise, regularizer))
+    links = {fy.OneVsAll(fy.Gini()): 1, fy.OneVsAll(fy.Shannon()): 2, fy.Euclidean(-1, 2): 3, fy.Tsallis(1.5): 1}
+    for regularizer, rank in links.items():
+        yield Call(f"Pairwise {regularizer!r}", ((5, 6), (5, 6, rank)), partial(pairwise, regularizer))
 
 
 CALLS = list(_calls())

@@ -8,29 +8,23 @@ import torch
 import fenchel as fy
 from tests.portable.calls import CALLS, Recorder
 
+OPERATORS = {"fenchel::_run", "fenchel::_run_on_device"}
 each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
 
 
 @each_call
-def test_forward_and_backward_read_no_data(call):
-    """Meta tensors have none, so reading or copying to the host raises. The operator would only give shapes."""
-    with Recorder() as recorder:
-        results = call.results([each.float().to("meta") for each in call.scores()])
-    assert all(each.is_meta for each in results)
-    assert "fenchel::_run" not in recorder.names
-    assert [each.shape for each in results[-len(call.shapes) :]] == list(call.shapes)
-
-
-@each_call
-@pytest.mark.usefixtures("switch")
-def test_float32_is_enough_and_no_matrices_are_multiplied(call, monkeypatch):
+def test_forward_and_backward_read_no_data_and_need_only_float32(call, monkeypatch):
+    """Meta tensors have no data, so reading or copying to the host raises. An operator would only give shapes."""
     monkeypatch.setattr("fenchel.backends.torch.widest_float", lambda like: torch.float32)
-    scores = [each.float() for each in call.scores()]
+    scores = [each.float().to("meta") for each in call.scores()]
     with Recorder() as recorder:
-        call.results(scores)
+        results = call.results(scores)
+    assert all(each.is_meta for each in results)
+    assert [each.shape for each in results[-len(scores) :]] == list(call.shapes)
     assert {dtype for dtype in recorder.dtypes if dtype.is_floating_point} == {torch.float32}
-    assert not {"fenchel::_run", "aten::mm", "aten::bmm", "aten::mv"} & set(recorder.names)
+    # Matrix products are left out because a global setting may round them to TF32.
+    assert not {*OPERATORS, "aten::mm", "aten::bmm", "aten::mv"} & set(recorder.names)
 
 
 def test_layers_read_no_data():
@@ -51,18 +45,18 @@ def test_layers_read_no_data():
         sum(losses).backward()
         assert crf.decode(emissions, mask).shape == (2, 5)
     assert emissions.grad.is_meta
-    assert "fenchel::_run" not in recorder.names
+    assert not OPERATORS & set(recorder.names)
 
 
+@pytest.mark.usefixtures("switch")
 @pytest.mark.parametrize("call", [each for each in CALLS if "shared" in each.name], ids=lambda call: call.name)
 def test_the_batch_adds_no_operations(call):
     def count(batch):
-        scores = [torch.zeros(batch, 5, 20, 4, device="meta"), torch.zeros(4, 4, device="meta")]
         with Recorder() as recorder:
-            call.results(scores)
+            call.results([torch.zeros(batch, *call.shapes[0]), torch.zeros(call.shapes[1])])
         return len(recorder.names)
 
-    assert count(2) == count(50)
+    assert count(2) == count(9)
 
 
 @needs_cuda

@@ -21,6 +21,10 @@ class Form(Generic[Described]):
         """As the primitive's, but where the value is not finite the gradient may be anything."""
         raise NotImplementedError
 
+    def predict(self, scores: Tensors, context: Tensors) -> Solution:
+        """As `solve` with a gradient, for a caller who only needs to know whether the value is finite or NaN."""
+        return self.solve(scores, context, True)
+
     def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
         """As the primitive's."""
         raise NotImplementedError
@@ -53,7 +57,7 @@ def finite_or_zero(xp: Any, array: Tensor) -> Tensor:
 
 def where_read(xp: Any, gradient: Tensors, tangents: Tensors) -> Tensors:
     """The tangents, without those of choices that have no probability: they may be infinite or NaN."""
-    return tuple(xp.where(part == 0, 0, tangent) for part, tangent in zip(gradient, tangents, strict=True))
+    return tuple(xp.where(part == 0, part, tangent) for part, tangent in zip(gradient, tangents, strict=True))
 
 
 def numbers(xp: Any, count: int, like: Tensor) -> Tensor:

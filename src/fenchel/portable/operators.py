@@ -1,14 +1,14 @@
 """The smoothed maxima of dynamic programs, at strength 1, over candidates on the first axis.
 
 With the batch on the last axis, a reduction over the first reads whole rows at a time. Candidates are
-finite or -inf; where all are -inf, so is the value, and the weights are zero.
+finite or -inf; where all are -inf, so is the value, and the weights are finite but mean nothing.
 """
 
 import functools
 from dataclasses import dataclass
 from typing import Any
 
-from fenchel.portable.form import Tensor, finite_or_zero, numbers
+from fenchel.portable.form import Tensor, Tensors, finite_or_zero, numbers
 from fenchel.portable.simplex.jacobian import product
 from fenchel.portable.simplex.sorted import DEEPEST, sparsemax
 
@@ -25,11 +25,15 @@ class Max:
     def value(self, candidates: Tensor) -> Tensor:
         return self.xp.max(candidates, axis=0)
 
-    def weights(self, candidates: Tensor) -> Tensor:
+    def solve(self, candidates: Tensor) -> Tensors:
+        """The value, then whatever spares `weights` a search."""
+        return (self.value(candidates),)
+
+    def weights(self, candidates: Tensor, *found: Tensor) -> Tensor:
         """The value's gradient."""
         xp = self.xp
         order = numbers(xp, candidates.shape[0], candidates).reshape((-1, *[1] * (candidates.ndim - 1)))
-        return xp.astype((order == xp.argmax(candidates, axis=0)) & (candidates > -xp.inf), candidates.dtype)
+        return xp.astype(order == xp.argmax(candidates, axis=0), candidates.dtype)
 
     def motion(self, weights: Tensor, tangent: Tensor) -> Tensor:
         """The derivative of the weights along a finite tangent."""
@@ -54,8 +58,10 @@ class Softmax(Max):
         value = xp.max(candidates, axis=0) - xp.max(xp.log_softmax(candidates, 0), axis=0)
         return xp.nan_to_num(value, -xp.inf, xp.inf, -xp.inf)
 
-    def weights(self, candidates: Tensor) -> Tensor:
-        return finite_or_zero(self.xp, self.xp.softmax(candidates, 0))
+    def weights(self, candidates: Tensor, *found: Tensor) -> Tensor:
+        xp = self.xp
+        weights = xp.exp(candidates - finite_or_zero(xp, xp.max(candidates, axis=0)))
+        return weights / xp.clip(xp.sum(weights, axis=0), min=1)
 
     def motion(self, weights: Tensor, tangent: Tensor) -> Tensor:
         return product(self.xp, weights, tangent, 0)
@@ -68,25 +74,33 @@ class Softmax(Max):
 
 
 class Sparsemax(Max):
-    def value(self, candidates: Tensor) -> Tensor:
-        xp, peak = self.xp, self.xp.max(candidates, axis=0)
-        p = self._project(peak - candidates)
-        # The threshold is the peak less the largest weight, and the value is (‖p‖² + 1) / 2 above it.
-        lift = (xp.sum(p * p, axis=0) + 1) / 2 - xp.max(p, axis=0)
-        return peak + finite_or_zero(xp, lift)
+    """The weights are max(level - depth, 0), where a candidate's depth is how far it is below the largest."""
 
-    def weights(self, candidates: Tensor) -> Tensor:
-        return finite_or_zero(self.xp, self._project(self.xp.max(candidates, axis=0) - candidates))
+    def value(self, candidates: Tensor) -> Tensor:
+        return self.solve(candidates)[0]
+
+    def solve(self, candidates: Tensor) -> Tensors:
+        xp, (peak, depth) = self.xp, self._depth(candidates)
+        level = self._level(depth)
+        return peak + (1 - level - xp.sum(xp.clip(level - depth, min=0) * depth, axis=0)) / 2, level
+
+    def weights(self, candidates: Tensor, *found: Tensor) -> Tensor:
+        depth = self._depth(candidates)[1]
+        return self.xp.clip((found[0] if found else self._level(depth)) - depth, min=0)
 
     def motion(self, weights: Tensor, tangent: Tensor) -> Tensor:
         return product(self.xp, self.xp.sign(weights), tangent, 0)
 
-    def _project(self, depth: Tensor) -> Tensor:
+    def _depth(self, candidates: Tensor) -> Tensors:
+        peak = self.xp.max(candidates, axis=0)
+        return peak, self.xp.nan_to_num(peak - candidates, 0.0, DEEPEST)
+
+    def _level(self, depth: Tensor) -> Tensor:
         xp, count = self.xp, depth.shape[0]
-        depth = xp.clip(depth, max=DEEPEST)
         if count > _MOST_PAIRED:
-            return sparsemax(xp, depth.reshape((count, -1)).T).T.reshape(depth.shape)
-        # A candidate is supported if, with the threshold at it, the others' mass is below 1.
-        is_inside = xp.sign(xp.clip(1 - xp.sum(xp.clip(depth - depth[:, None], min=0), axis=0), min=0))
-        level = (xp.sum(is_inside * depth, axis=0) + 1) / xp.sum(is_inside, axis=0)
-        return xp.clip(level - depth, min=0)
+            rows = xp.clip(depth.reshape((count, -1)).T, max=DEEPEST)
+            return xp.max(sparsemax(xp, rows), axis=1).reshape(depth.shape[1:])
+        # A candidate is supported if, with the level at its depth, the others' mass is below 1.
+        room = xp.sum(xp.minimum(depth, depth[:, None]), axis=0) - count * depth
+        inside = xp.astype(room > -1, depth.dtype)
+        return (xp.sum(depth * inside, axis=0) + 1) / xp.sum(inside, axis=0)

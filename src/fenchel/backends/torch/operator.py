@@ -33,7 +33,8 @@ def launch(routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
     description = routine.describe()
     if holds_callable(description):
         return tuple(_on_host(routine, arrays))
-    return tuple(_operator(_to_name(description), arrays))
+    operator = _staying if _is_accelerated(first) and _portable(routine, first) else _travelling
+    return tuple(operator(_to_name(description), arrays))
 
 
 def _is_recorded() -> bool:
@@ -88,10 +89,15 @@ def _shapes_only(name: str, arrays: Sequence[Tensor]) -> list[Tensor]:
     return [first.new_empty((first.shape[0], *shape), dtype=_DTYPES.get(kind)) for shape, kind in results]
 
 
+def _define(name: str, *tags: Any) -> Any:
+    _library.define(f"{name}(str routine, Tensor[] arrays) -> Tensor[]", tags=tags)
+    _library.impl(name, _run, "CompositeExplicitAutograd")
+    _torch_library.register_fake(f"fenchel::{name}", _shapes_only, lib=_library)
+    return getattr(torch.ops.fenchel, name).default
+
+
 _torch_library: Any = torch.library
 _library = _torch_library.Library("fenchel", "DEF")
-# A CUDA graph cannot hold the round trip of a routine that has no portable form.
-_library.define("_run(str routine, Tensor[] arrays) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))
-_library.impl("_run", _run, "CompositeExplicitAutograd")
-_torch_library.register_fake("fenchel::_run", _shapes_only, lib=_library)
-_operator = torch.ops.fenchel._run.default
+# The same operator twice, since a CUDA graph can hold a portable form but not a round trip.
+_travelling = _define("_run", torch.Tag.cudagraph_unsafe)
+_staying = _define("_run_on_device")

@@ -6,7 +6,7 @@ from typing import Any
 from fenchel.kernels.chain.primitives import ChainGibbs, ChainGini
 from fenchel.kernels.primitive import Solution
 from fenchel.portable.chain.paths import carried
-from fenchel.portable.chain.trellis import Trellis, by_position, by_step
+from fenchel.portable.chain.trellis import Trellis, by_position, by_step, in_block
 from fenchel.portable.form import Form, Tensor, Tensors, one_hot, scaled, settled, where_read
 from fenchel.portable.operators import Max, Softmax, Sparsemax
 
@@ -32,7 +32,7 @@ class SmoothedChainForm(Form[ChainGibbs | ChainGini]):
         marginals = [self.maximum.weights(trellis.values[:, -1:])]
         for block in reversed(trellis.blocks):
             weights = trellis.weights(block)
-            here = _retreat(xp, weights, marginals[-1][:, 0])
+            here = _retreat(trellis, block, weights, marginals[-1][:, 0])
             # Rounding would otherwise build up along the chain.
             here = here / xp.sum(here, axis=0)
             marginals.append(here[:, :-1])
@@ -54,10 +54,10 @@ class SmoothedChainForm(Form[ChainGibbs | ChainGini]):
         motions, counts = [maximum.motion(marginal, slopes[:, -1])[:, None]], []
         for block in reversed(trellis.blocks):
             weights = trellis.weights(block)
-            here = _retreat(xp, weights, marginal)
-            moved = maximum.motion(weights, slopes[:, block, None] + trellis.at_steps(transition, block, 0))
-            moved = moved * xp.moveaxis(here[:, 1:], 0, 1)
-            motion = _retreat(xp, weights, motions[-1][:, 0], xp.sum(moved, axis=2))
+            here = _retreat(trellis, block, weights, marginal)
+            moved = maximum.motion(weights, slopes[:, block, None] + in_block(transition, block))
+            moved = moved * _as_targets(trellis, here[:, 1:], block)
+            motion = _retreat(trellis, block, weights, motions[-1][:, 0], xp.sum(moved, axis=2))
             marginal = here[:, 0]
             motions.append(motion[:, :-1])
             counts.append(_counted(trellis, xp.addcmul(moved, weights, _as_targets(trellis, motion[:, 1:], block))))
@@ -68,10 +68,13 @@ class SmoothedChainForm(Form[ChainGibbs | ChainGini]):
         xp, slopes = self.xp, [unary[:, 0]]
         for block in trellis.blocks:
             weights = trellis.weights(block)
-            gains = xp.sum(weights * trellis.at_steps(transition, block, 0), axis=0)
+            gains = xp.sum(weights * in_block(transition, block), axis=0) * trellis.is_entered[block]
             gains = gains + xp.moveaxis(unary[:, 1:][:, block], 0, 1)
-            for shares, gain in zip(xp.unstack(weights, axis=1), xp.unstack(gains), strict=True):
-                slopes.append(xp.sum(shares * slopes[-1][:, None], axis=0) + gain)
+            steps = zip(
+                xp.unstack(weights, axis=1), xp.unstack(gains), xp.unstack(trellis.is_entered[block]), strict=True
+            )
+            for shares, gain, is_entered in steps:
+                slopes.append(xp.where(is_entered, xp.sum(shares * slopes[-1][:, None], axis=0), slopes[-1]) + gain)
             slopes[-1] = slopes[-1] - xp.sum(self.maximum.weights(trellis.values[:, block.stop]) * slopes[-1], axis=0)
         return xp.stack(slopes, axis=1)
 
@@ -84,18 +87,19 @@ def gini_chain(xp: Any, primitive: ChainGini) -> SmoothedChainForm:
     return SmoothedChainForm(xp, primitive, Sparsemax(xp))
 
 
-def _retreat(xp: Any, weights: Tensor, last: Tensor, sources: Tensor | None = None) -> Tensor:
+def _retreat(trellis: Trellis, block: slice, weights: Tensor, last: Tensor, sources: Tensor | None = None) -> Tensor:
     """Pass mass from a block's last position to all its positions, adding `sources` on the way."""
-    masses = [last]
-    for step, shares in reversed(list(enumerate(xp.unstack(weights, axis=1)))):
-        mass = xp.sum(shares * masses[-1], axis=1)
+    xp, masses = trellis.xp, [last]
+    steps = zip(xp.unstack(weights, axis=1), xp.unstack(trellis.is_entered[block]), strict=True)
+    for step, (shares, is_entered) in reversed(list(enumerate(steps))):
+        mass = xp.where(is_entered, xp.sum(shares * masses[-1], axis=1), masses[-1])
         masses.append(mass if sources is None else mass + sources[:, step])
     return xp.stack(masses[::-1], axis=1)
 
 
 def _as_targets(trellis: Trellis, masses: Tensor, block: slice) -> Tensor:
     """The masses after a block's steps, as `[step, to, example]` and zero where no transition is taken."""
-    return trellis.xp.moveaxis(masses, 0, 1) * trellis.is_entered[block]
+    return trellis.is_entered[block] * trellis.xp.moveaxis(masses, 0, 1)
 
 
 def _counted(trellis: Trellis, pairs: Tensor) -> Tensor:

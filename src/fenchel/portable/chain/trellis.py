@@ -1,18 +1,19 @@
 """The forward recursion of a chain, under any maximum.
 
 Tables are indexed `[from, step, to, example]`, and what belongs to positions `[tag, position, example]`.
-Step s leads from position s to s + 1. A step without a transition gets the identity's, 0 on the diagonal
-and -inf off it, so that no loop needs the mask. Tables are built for a block of steps at a time, which
-spreads their launches over the block and keeps the memory linear in the number of tags.
+Step s leads from position s to s + 1; one that takes no transition passes the values on. Weights are
+found for a block of steps at a time, which spreads their launches and keeps the memory linear in the tags.
 """
 
+import itertools
 from typing import Any
 
 from fenchel.portable.chain.paths import carried, entered, is_out_of_range
-from fenchel.portable.form import Tensor, Tensors, numbers, peak_of, scaled
+from fenchel.portable.form import Tensor, Tensors, peak_of, scaled
 from fenchel.portable.operators import Max
 
-_BLOCK = 16
+# A block has about this many transitions per example, but at least this many steps.
+_BLOCK_SIZE, _FEWEST_STEPS = 2**12, 4
 
 
 def by_position(xp: Any, unary: Tensor) -> Tensor:
@@ -21,6 +22,11 @@ def by_position(xp: Any, unary: Tensor) -> Tensor:
 
 def by_step(xp: Any, transition: Tensor) -> Tensor:
     return _laid_out(xp, transition, (2, 1, 3, 0))
+
+
+def in_block(table: Tensor, block: slice) -> Tensor:
+    """A table with one matrix stands for all steps."""
+    return table if table.shape[1] == 1 else table[:, block]
 
 
 def _laid_out(xp: Any, array: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -40,34 +46,32 @@ class Trellis:
         # NaN for an example with a NaN or +inf, whose values then mean nothing.
         self.offset = xp.sum(xp.where(mask, unary_peak[:, :, 0], 0), axis=1)
         self.offset = self.offset + xp.sum(xp.where(is_entered, step_peak[:, :, 0, 0], 0), axis=1)
-        self.is_entered = is_entered.T[:, None]
-        self.transition = by_step(xp, scaled(transition - step_peak, 1 / strength))
-        tags = numbers(xp, unary.shape[2], unary)
-        self.identity = xp.log(xp.astype(tags[:, None] == tags, unary.dtype))[:, None, :, None]
-        steps = unary.shape[1] - 1
-        self.blocks = [slice(start, min(start + _BLOCK, steps)) for start in range(0, steps, _BLOCK)]
+        self.is_entered = _laid_out(xp, is_entered, (1, 0))[:, None]
+        transition = scaled(transition - step_peak, 1 / strength)
+        self.transition = by_step(xp, xp.nan_to_num(transition, -xp.inf, None, -xp.inf))
+        steps, size = unary.shape[1] - 1, max(_BLOCK_SIZE // unary.shape[2] ** 2, _FEWEST_STEPS)
+        self.blocks = [slice(start, min(start + size, steps)) for start in range(0, steps, size)]
         self._advance(by_position(xp, xp.where(mask[:, :, None], scaled(unary - unary_peak, 1 / strength), 0)))
 
     def _advance(self, unary: Tensor) -> None:
-        xp, values, self.shifts = self.xp, [unary[:, 0]], []
-        for block in self.blocks:
-            tables = xp.unstack(self.tables(block), axis=1)
-            for table, gain in zip(tables, xp.unstack(unary[:, 1:][:, block], axis=1), strict=True):
-                value = self.maximum.value(values[-1][:, None] + table) + gain
-                self.shifts.append(xp.max(value, axis=0))
-                values.append(value - self.shifts[-1])
+        xp, values, self.shifts, self._found = self.xp, [unary[:, 0]], [], []
+        for (table, is_entered), gain in zip(self.steps(), xp.unstack(unary[:, 1:], axis=1), strict=True):
+            value, *found = self.maximum.solve(values[-1][:, None] + table)
+            value = xp.where(is_entered, value, values[-1]) + gain
+            self._found.append(found)
+            self.shifts.append(xp.max(value, axis=0))
+            values.append(value - self.shifts[-1])
         self.values = xp.stack(values, axis=1)
 
-    def at_steps(self, table: Tensor, block: slice, otherwise: Any) -> Tensor:
-        """A block of a table that has one matrix or one per step, where a transition is taken."""
-        return self.xp.where(self.is_entered[block], table if table.shape[1] == 1 else table[:, block], otherwise)
-
-    def tables(self, block: slice) -> Tensor:
-        return self.at_steps(self.transition, block, self.identity)
+    def steps(self) -> list[Tensors]:
+        """Each step's table, and whether each example takes it."""
+        tables, taken = self.xp.unstack(self.transition, axis=1), self.xp.unstack(self.is_entered)
+        return list(zip(itertools.cycle(tables), taken, strict=False))
 
     def weights(self, block: slice) -> Tensor:
-        """How each tag's probability is shared among the tags before it."""
-        return self.maximum.weights(self.values[:, block, None] + self.tables(block))
+        """How each tag's probability is shared among the tags before it, where a transition is taken."""
+        found = [self.xp.stack(each) for each in zip(*self._found[block], strict=True)]
+        return self.maximum.weights(self.values[:, block, None] + in_block(self.transition, block), *found)
 
     def conjugate(self) -> Tensor:
         xp = self.xp

@@ -34,8 +34,9 @@ def decode_chain(xp: Any, routine: Routine, unary: Tensor, transition: Tensor, m
 def _trace_back(trellis: Trellis) -> Tensor:
     """The best tags `[rows, T]`. Only the chosen tag's predecessor is looked for, not every tag's."""
     xp, (count, _, rows) = trellis.xp, trellis.values.shape
-    tags = [xp.argmax(trellis.values[:, -1], axis=0)]
-    for block in reversed(trellis.blocks):
-        for candidates in reversed(xp.unstack(trellis.values[:, block, None] + trellis.tables(block), axis=1)):
-            tags.append(xp.argmax(xp.gather(candidates, 1, xp.broadcast_to(tags[-1], (count, 1, rows)))[:, 0], axis=0))
-    return xp.stack(tags[::-1], axis=1)
+    *earlier, last = xp.unstack(trellis.values, axis=1)
+    tags = [xp.argmax(last, axis=0, keepdims=True)]
+    for values, (table, is_entered) in zip(earlier[::-1], trellis.steps()[::-1], strict=True):
+        into = xp.gather(table, 1, xp.broadcast_to(tags[-1], (count, 1, rows)))[:, 0]
+        tags.append(xp.where(is_entered, xp.argmax(values + into, axis=0), tags[-1]))
+    return xp.concat(tags[::-1]).T

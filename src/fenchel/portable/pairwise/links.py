@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from fenchel.kernels.binary import BinaryLabels
 from fenchel.kernels.pairwise.links import BoxLink, LogisticLink
 from fenchel.portable.binary import BinaryForm
-from fenchel.portable.form import Form, Tensor, Tensors, scaled
+from fenchel.portable.form import Form, Tensor, Tensors, finite_or_zero, scaled
 
 
 class Link(Protocol):
@@ -63,7 +63,8 @@ class OnSimplex:
     form: Form[Any]
 
     def predict(self, scores: Tensor) -> Tensor:
-        return self.form.solve((_as_rows(scores),), (), True).gradient[0].reshape(scores.shape)
+        (point,) = self.form.predict((_as_rows(scores),), ()).gradient
+        return finite_or_zero(self.form.xp, point).reshape(scores.shape)
 
     def jacobian(self, scores: Tensor, point: Tensor) -> Callable[[Tensor], Tensor]:
         def multiply(tangent: Tensor) -> Tensor:

@@ -52,3 +52,10 @@ def decode_classes(xp: Any, routine: Routine, scores: Tensor) -> Tensors:
 def encode_classes(xp: Any, routine: Routine, like: Tensor, labels: Tensor) -> Tensors:
     is_bad = (labels < -1) | (labels >= like.shape[1])
     return (xp.where(is_bad[:, None], xp.nan, one_hot(xp, labels, like)),)
+
+
+def normalised(xp: Any, logs: Tensor) -> tuple[Tensor, Tensor]:
+    """The softmax of rows whose largest entry is 0, and its divisor. PyTorch's own sums long rows less exactly."""
+    weights = xp.exp(logs)
+    mass = xp.sum(weights, axis=1, keepdims=True)
+    return weights / mass, mass

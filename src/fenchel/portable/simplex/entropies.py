@@ -11,7 +11,7 @@ from fenchel.kernels.primitive import Solution
 from fenchel.kernels.simplex.entropies import NormConjugate, RenyiConjugate
 from fenchel.portable.form import Tensor, Tensors, finite_or_zero
 from fenchel.portable.simplex.bisection import negative_root, support_edge
-from fenchel.portable.simplex.classes import SimplexForm
+from fenchel.portable.simplex.classes import SimplexForm, normalised
 from fenchel.portable.simplex.jacobian import Law, power_law_product
 
 
@@ -31,8 +31,8 @@ class NormForm(SimplexForm[NormConjugate]):
         top = xp.max(logs, axis=1, keepdims=True)
         # A high power would magnify the rounding of the logarithms near the top.
         logs = xp.where(logs - top > -0.5, xp.log1p(x / xp.exp(top)), logs - top)
-        p = xp.softmax(logs * self.law[0], 1)
-        log_norm = xp.log(xp.max(p, axis=1, keepdims=True)) + xp.log(_total(xp, xp.exp(logs * (q * self.law[0])))) / q
+        p, mass = normalised(xp, logs * self.law[0])
+        log_norm = xp.log(_total(xp, xp.exp(logs * (q * self.law[0])))) / q - xp.log(mass)
         return Solution((_total(xp, p * x) - xp.expm1(log_norm * degree) / degree) * strength, (p,))
 
     def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
@@ -74,15 +74,15 @@ class RenyiForm(SimplexForm[RenyiConjugate]):
 
         def evaluate(log_level: Tensor) -> Tensors:
             level = xp.exp(log_level)
-            p = xp.softmax(xp.log1p(depth / level) * r, 1)
-            return level, _total(xp, p * finite), p
+            p, mass = normalised(xp, xp.log1p(depth / level) * r)
+            return level, _total(xp, p * finite), p, mass
 
         def is_above(log_level: Tensor) -> Tensor:
-            level, mean, _ = evaluate(log_level)
+            level, mean, *_ = evaluate(log_level)
             return level + mean > 1
 
-        level, mean, p = evaluate(negative_root(xp, peak, math.log(1 + depth.shape[1]), is_above))
-        value = (r + 1) * mean - xp.log(xp.max(p, axis=1, keepdims=True)) - r * xp.log1p(mean / level)
+        level, mean, p, mass = evaluate(negative_root(xp, peak, math.log(1 + depth.shape[1]), is_above))
+        value = (r + 1) * mean + xp.log(mass) - r * xp.log1p(mean / level)
         return Solution(value * self.primitive.strength, (p,))
 
     def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:

@@ -11,7 +11,8 @@ Law = tuple[float, float, float]
 def product(xp: Any, weights: Tensor, tangent: Tensor, axis: int = 1) -> Tensor:
     """For the weights s, which are zero off the support, and a finite tangent."""
     total = xp.clip(xp.sum(weights, axis=axis, keepdims=True), min=xp.finfo(weights.dtype).smallest_normal)
-    return weights * (tangent - xp.sum(weights * tangent, axis=axis, keepdims=True) / total)
+    weighted = weights * tangent
+    return xp.addcmul(weighted, weights, xp.sum(weighted, axis=axis, keepdims=True) / total, value=-1)
 
 
 def steep_product(xp: Any, p: Tensor, exponent: Any, tangent: Tensor) -> Tensor:

@@ -17,18 +17,18 @@ def sparsemax(xp: Any, depth: Tensor) -> Tensor:
     ordered, _, sums = _distance_sums(xp, depth)
     last, count = _support(xp, sums)
     gap = xp.gather(ordered, 1, last) - depth
-    return xp.where(gap < 0, 0, gap + (1 - xp.gather(sums, 1, last)) / count)
+    return xp.clip(gap + (1 - xp.gather(sums, 1, last)) / count, min=0)
 
 
 def entmax15(xp: Any, depth: Tensor) -> Tensor:
     ordered, drops, sums = _distance_sums(xp, depth)
     squares = xp.cumsum(drops * (sums + xp.roll(sums, 1, axis=1)), 1)
     last, count = _support(xp, squares)
-    gap, linear, missing = xp.gather(ordered, 1, last) - depth, xp.gather(sums, 1, last), xp.gather(squares, 1, last)
-    missing = 1 - missing
+    gap = xp.gather(ordered, 1, last) - depth
+    linear, missing = xp.gather(sums, 1, last), 1 - xp.gather(squares, 1, last)
     # The root of count · u² + 2 · linear · u = missing, in the form that does not cancel.
     lift = missing / (linear + xp.sqrt(xp.addcmul(linear * linear, missing, count)))
-    return xp.square(xp.where(gap < 0, 0, gap + lift))
+    return xp.square(xp.clip(gap + lift, min=0))
 
 
 def _distance_sums(xp: Any, depth: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,9 +4,9 @@ from typing import Any
 
 from fenchel.kernels.primitive import Solution
 from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
-from fenchel.portable.form import Tensor, Tensors, scaled, where_read
+from fenchel.portable.form import Tensor, Tensors, scaled
 from fenchel.portable.simplex.alpha import deformed_logs, penalty_derivatives
-from fenchel.portable.simplex.classes import SimplexForm
+from fenchel.portable.simplex.classes import SimplexForm, normalised
 from fenchel.portable.simplex.jacobian import product, steep_product
 from fenchel.portable.simplex.newton import gentle_entmax, steep_entmax
 from fenchel.portable.simplex.sorted import DEEPEST, entmax15, sparsemax
@@ -14,27 +14,35 @@ from fenchel.portable.simplex.sorted import DEEPEST, entmax15, sparsemax
 
 class EntmaxForm(SimplexForm[Entmax]):
     def shifted(self, scores: Tensors, peak: Tensor, want_gradient: bool) -> Solution:
-        xp, excess, strength = self.xp, self.primitive.alpha - 1, self.primitive.strength
-        scale = min((excess or 1) / strength, xp.finfo(peak.dtype).max)
+        xp, excess = self.xp, self.primitive.alpha - 1
+        p, by_product = self._probabilities(scores[0], peak)
+        value = _value(xp, p, by_product, excess) if excess else xp.log(by_product)
+        return Solution(scaled(value, self.primitive.strength), (p,))
+
+    def predict(self, scores: Tensors, context: Tensors) -> Solution:
+        peak = self.peak(scores)
+        return Solution(peak[:, 0], self._probabilities(scores[0], peak)[:1])
+
+    def _probabilities(self, scores: Tensor, peak: Tensor) -> Tensors:
+        """The prediction, and what the value follows from: the softmax's divisor, or else the depths."""
+        xp, excess = self.xp, self.primitive.alpha - 1
+        scale = min((excess or 1) / self.primitive.strength, xp.finfo(peak.dtype).max)
         if excess == 0:
-            p = xp.softmax(scores[0] if scale == 1 else (scores[0] - peak) * scale, 1)
-            return Solution(xp.log(xp.max(p, axis=1, keepdims=True)) * -strength, (p,))
-        depth = xp.clip(scaled(peak - scores[0], scale), max=DEEPEST)
+            return normalised(xp, scaled(scores - peak, scale))
+        depth = xp.clip(scaled(peak - scores, scale), max=DEEPEST)
         if excess in (0.5, 1):
-            p = (sparsemax if excess == 1 else entmax15)(xp, depth)
-        elif excess < 1:
-            p = gentle_entmax(xp, -depth, excess, excess)
-        else:
-            p = steep_entmax(xp, scores[0], excess, scale)
-        return Solution(scaled(_value(xp, p, depth, excess), strength), (p,))
+            return (sparsemax if excess == 1 else entmax15)(xp, depth), depth
+        if excess < 1:
+            return gentle_entmax(xp, -depth, excess, excess), depth
+        return steep_entmax(xp, scores, excess, scale), depth
 
     def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
         xp, alpha, (p,) = self.xp, self.primitive.alpha, gradient
         if alpha > 2:
             motion = steep_product(xp, p, 2 - alpha, tangents[0])
         else:
-            weights = p if alpha == 1 else xp.where(p > 0, 1, p) if alpha == 2 else p ** (2 - alpha)
-            motion = product(xp, weights, *where_read(xp, gradient, tangents))
+            weights = p if alpha == 1 else xp.sign(p) if alpha == 2 else p ** (2 - alpha)
+            motion = product(xp, weights, xp.where(p > 0, tangents[0], p))
         return (scaled(motion, 1 / self.primitive.strength),)
 
 
