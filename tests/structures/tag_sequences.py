@@ -45,6 +45,10 @@ def flat(unary, transition):
     return np.concatenate([np.asarray(unary, float).ravel(), np.asarray(transition, float).ravel()])
 
 
+def hard_max(candidates):
+    return candidates.max(0).values
+
+
 def shannon_max(candidates):
     return torch.logsumexp(candidates, 0)
 
@@ -58,7 +62,7 @@ def gini_max(candidates):
 def recursion(unary, transition, mask, smoothed_max, strength=1.0):
     """The value and flat gradient of the dynamic program in float64, by autograd. -inf becomes very low."""
     parts = [
-        torch.tensor(np.maximum(each, -1e7), dtype=torch.float64, requires_grad=True) for each in (unary, transition)
+        torch.tensor(np.maximum(each, -1e12), dtype=torch.float64, requires_grad=True) for each in (unary, transition)
     ]
     unary, transition = (part / strength for part in parts)
     first, *rest = np.flatnonzero(mask)

@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 import fenchel as fy
 from fenchel.kernels.chain import primitives
-from tests.structures.tag_sequences import Enumeration, flat, gini_max, recursion, shannon_max
+from tests.structures.tag_sequences import Enumeration, flat, gini_max, hard_max, recursion, shannon_max
 
 SCALES = [1, 30, 100, 300, 1000, 5000]
 LAYOUTS = pytest.mark.parametrize("shared", [True, False], ids=["shared", "per-position"])
@@ -107,7 +107,7 @@ def test_every_width_of_row_matches_a_plain_recursion(entropy, smoothed_max, tag
         expected = recursion(*example, mask[row], smoothed_max, 1.5)
         assert_allclose(value[row], expected[0], rtol=1e-9)
         assert_allclose(flat(prediction[0][row], prediction[1][row]), expected[1], atol=1e-8)
-        best = recursion(*example, mask[row], lambda candidates: candidates.amax(0))[0]
+        best = recursion(*example, mask[row], hard_max)[0]
         assert_allclose(fy.MAP(omega.structure).conjugate(scores)[row], best)
 
 
@@ -122,6 +122,22 @@ def test_hessian_products_match_finite_differences_on_wide_rows(entropy, shared)
         for step in (1e-6, -1e-6)
     )
     assert_allclose(flat(*hessian_product(omega, scores, tangents)), (above - below) / 2e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("tags", [25, 32, 41, 75])
+@pytest.mark.parametrize("hazard", ["none", "unreachable peak", "low transitions"])
+def test_float32_decoding_of_many_tags_finds_the_best_path(tags, hazard):
+    unary, transition, mask = draw(1, True, batch=3, length=9, tags=tags)
+    if hazard == "unreachable peak":
+        unary[:, 1:, 0], transition[..., 0], mask[:, 0], unary[:, 0] = 1e8, -np.inf, True, 0
+    elif hazard == "low transitions":
+        transition[:] = -1e9
+    scores = unary.astype(np.float32), transition.astype(np.float32)
+    marginals = fy.MAP(fy.Chain(mask=mask)).predict(scores)[0]
+    for row in range(3):
+        # A constant on all transitions changes no path's rank.
+        best = recursion(scores[0][row], scores[1][row] - scores[1][row].max().round(), mask[row], hard_max)[1]
+        assert_array_equal(marginals[row].ravel(), best[: marginals[row].size])
 
 
 @pytest.mark.parametrize("scale", [300, 1e8, 1e30])

@@ -169,8 +169,8 @@ class CRF(nn.Module):
         if length == 0:
             # Empty, but the parameters still get their gradient of zeros.
             return emissions + ends[0], transitions
-        positions = torch.arange(length, device=emissions.device)
-        first, last = torch.where(kept, positions, length - 1).amin(1), torch.where(kept, positions, 0).amax(1)
+        # Ties go to the earliest position. In an empty sequence the sums land in padding.
+        first, last = kept.max(1).indices, kept.cumsum(1).argmax(1)
         places = torch.stack([first, last], 1)[:, :, None].expand(rows, 2, tags)
         return emissions.scatter_add(1, places, ends.expand(rows, 2, tags)), transitions
 

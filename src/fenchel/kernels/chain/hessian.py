@@ -80,9 +80,9 @@ def hessian_rows(
     length, tags = unary.shape[1:]
     tables, smoothing = new_tables(length, tags), new_smoothing(length, tags, is_gini, strength)
     positions, local = tables.positions, smoothing.local
-    slopes, marginals = padded_rows(length, tags, 0.0), padded_rows(length + 1, tags, 0.0)
-    changes, sums = padded_rows(length + 1, tags, 0.0), padded_rows(tags, tags, 0.0)
-    tangent, flows = padded_rows(tags, tags, 0.0), padded_rows(tags, tags, 0.0)
+    slopes, marginals = padded_rows(length, tags), padded_rows(length + 1, tags)
+    changes, sums = padded_rows(length + 1, tags), padded_rows(tags, tags)
+    tangent, flows = padded_rows(tags, tags), padded_rows(tags, tags)
     for example in range(start, stop):
         if not pending[example]:
             continue

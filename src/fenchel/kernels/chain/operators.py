@@ -38,8 +38,8 @@ def inverse(strength: float) -> float:
 
 @subroutine
 def new_smoothing(length: int, tags: int, is_gini: bool, strength: float) -> Smoothing:
-    thresholds, local = padded_rows(length + 1, tags, 0.0), padded_rows(tags, tags, 0.0)
-    z = padded_rows(tags + simd.WIDE, 1, 0.0)
+    thresholds, local = padded_rows(length + 1, tags), padded_rows(tags, tags)
+    z = padded_rows(tags + simd.WIDE, 1)
     return Smoothing(is_gini, strength, inverse(strength), thresholds, local, z)
 
 

@@ -6,11 +6,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from fenchel.kernels.chain.viterbi import viterbi_rows
+from fenchel.kernels.chain.viterbi import narrow_viterbi_rows, viterbi_rows
 from fenchel.kernels.compiler import kernel
 from fenchel.kernels.polytope import Polytope
 from fenchel.kernels.primitive import Array, Arrays, Result, Shape, refuse
 from fenchel.kernels.threads import over_rows
+
+# With fewer tags, float32 would decode no faster than float64.
+_MANY_TAGS = 25
 
 
 def nanoseconds(unary: Array, per_transition: float) -> float:
@@ -40,8 +43,12 @@ class ChainPaths(Polytope):
 
     def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
         unary, transition = scores
-        tags, values = np.empty(unary.shape[:2], np.int64), np.empty(len(unary))
-        over_rows(viterbi_rows, len(unary), nanoseconds(unary, 0.1), unary, transition, context[0], tags, values)
+        tags, values = np.empty(unary.shape[:2], np.int64), np.full(len(unary), np.nan)
+        arguments = (len(unary), nanoseconds(unary, 0.08), unary, transition, context[0], tags, values)
+        if unary.dtype == np.float32 and unary.shape[2] >= _MANY_TAGS and transition.shape[1] == 1:
+            over_rows(narrow_viterbi_rows, *arguments)
+        if np.isnan(values).any():
+            over_rows(viterbi_rows, *arguments)
         return tags, values
 
     def parts(self, labels: Array, shapes: Sequence[Shape], context: Arrays) -> Arrays:

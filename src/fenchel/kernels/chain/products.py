@@ -96,7 +96,7 @@ def add_product(rows: Array, row: int, matrix: Array, out: Array, out_row: int) 
 def add_outer_products(before: Array, after: Array, steps: int, out: Array) -> None:
     """out += Σ over the steps t of the outer product of before[t-1] and after[t]."""
     # So many steps at a time stay in the cache.
-    width, block = out.shape[1], 32
+    width, block = out.shape[1], max(16, 1024 // out.shape[1])
     for step in range(1, steps, block):
         for source in range(len(out)):
             walk, count = ((step - 1) * width + source, width), min(block, steps - step)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fenchel.kernels import simd
 from fenchel.kernels.chain.products import max_product
-from fenchel.kernels.chain.rows import centre, fill_row, load_matrix, load_unary, padded_rows
+from fenchel.kernels.chain.rows import centre, fill_row, load_matrix, load_unary, rows_like
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
 
@@ -27,14 +27,15 @@ class Tables(NamedTuple):
 
 
 @subroutine
+def tables_like(like: Array, length: int, tags: int) -> Tables:
+    values, peaks = rows_like(like, length + 1, tags), rows_like(like, length + 1, tags)
+    return Tables(np.empty(length, np.int64), values, peaks, rows_like(like, tags, tags), rows_like(like, tags, tags))
+
+
+@subroutine
 def new_tables(length: int, tags: int) -> Tables:
-    return Tables(
-        np.empty(length, np.int64),
-        padded_rows(length + 1, tags, 0.0),
-        padded_rows(length + 1, tags, 0.0),
-        padded_rows(tags, tags, -np.inf),
-        padded_rows(tags, tags, 0.0),
-    )
+    """Tables in float64."""
+    return tables_like(np.empty((0, 0)), length, tags)
 
 
 @subroutine

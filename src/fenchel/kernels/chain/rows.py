@@ -1,4 +1,4 @@
-"""One example's scores as the recursions want them: float64, with rows padded to whole vectors.
+"""One example's scores as the recursions want them, with rows padded to whole vectors.
 
 A *step* numbers the positions that the mask keeps. Tags lie in the lanes.
 """
@@ -6,21 +6,27 @@ A *step* numbers the positions that the mask keeps. Tags lie in the lanes.
 import numpy as np
 
 from fenchel.kernels import simd
+from fenchel.kernels.chain.conversions import load_as, store_rounded
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
+from fenchel.kernels.simd import Mask
 
 _CACHE_LINE = 64
 
 
 @subroutine
-def padded_rows(rows: int, tags: int, fill: float) -> Array:
-    width = -(-tags // simd.lanes(fill)) * simd.lanes(fill)
+def rows_like(like: Array, rows: int, tags: int) -> Array:
+    """Zeros in the dtype of `like`, with each row rounded up to whole vectors."""
+    width = -(-tags // simd.lanes(like)) * simd.lanes(like)
     # A vector that straddles two cache lines loads at half the rate.
-    flat = np.empty(rows * width + _CACHE_LINE // 8)
-    for at in range(0, len(flat), simd.lanes(flat)):
-        simd.store(flat, at, simd.splat(flat, fill))
-    skip = -np.int64(flat.ctypes.data) % _CACHE_LINE // 8
+    flat = np.zeros(rows * width + _CACHE_LINE // like.itemsize, like.dtype)
+    skip = -np.int64(flat.ctypes.data) % _CACHE_LINE // like.itemsize
     return flat[skip : skip + rows * width].reshape((rows, width))
+
+
+@subroutine
+def padded_rows(rows: int, tags: int) -> Array:
+    return rows_like(np.empty((0, 0)), rows, tags)
 
 
 @inline
@@ -52,15 +58,32 @@ def centre(rows: Array, row: int) -> float:
     return peak
 
 
+@inline
+def _load_row(scores: Array, start: int, tags: int, rows: Array, row: int) -> Mask:
+    """Copy the `tags` scores from flat index `start` on, padded with -inf. Return which lanes met no NaN or +inf."""
+    width = simd.lanes(rows)
+    last = rows.shape[1] - width
+    if start + rows.shape[1] <= scores.size:
+        # What the last vector reads beyond the row is dropped.
+        tail = simd.where(simd.lane_numbers(rows) < tags - last, load_as(scores, start + last, rows), -np.inf)
+    else:
+        for tag in range(last, last + width):
+            rows[row, tag] = scores.flat[start + tag] if tag < tags else -np.inf
+        tail = simd.load(rows, (row, last))
+    simd.store(rows, (row, last), tail)
+    is_clean = tail < np.inf
+    for tag in range(0, last, width):
+        entries = load_as(scores, start + tag, rows)
+        simd.store(rows, (row, tag), entries)
+        is_clean &= entries < np.inf
+    return is_clean
+
+
 @subroutine
 def copy_steps(unary: Array, positions: Array, steps: int, rows: Array) -> None:
-    """Copy each step's row of `unary` `[T, K]`, padded with -inf."""
-    tags, last_vector = unary.shape[1], rows.shape[1] - simd.lanes(rows)
+    """Copy each step's row of `unary` `[T, K]`."""
     for step in range(steps):
-        position = positions[step]
-        simd.store(rows, (step, last_vector), simd.splat(rows, -np.inf))
-        for tag in range(tags):
-            rows[step, tag] = unary[position, tag]
+        _load_row(unary, positions[step] * unary.shape[1], unary.shape[1], rows, step)
 
 
 @subroutine
@@ -79,13 +102,10 @@ def load_unary(unary: Array, mask: Array, positions: Array, rows: Array) -> tupl
 @subroutine
 def load_matrix(transition: Array, position: int, matrix: Array) -> bool:
     """Copy the transitions into a position, and return whether they are free of NaN and +inf."""
-    index, is_clean = slot(transition, position), True
-    for source in range(len(matrix)):
-        for target in range(len(matrix)):
-            score = transition[index, source, target]
-            matrix[source, target] = score
-            is_clean &= score < np.inf
-    return is_clean
+    tags, is_clean = len(matrix), simd.splat(matrix, 0) == 0
+    for source in range(tags):
+        is_clean &= _load_row(transition, (slot(transition, position) * tags + source) * tags, tags, matrix, source)
+    return bool(simd.all_lanes(is_clean))
 
 
 @inline
@@ -105,24 +125,30 @@ def exponentiate(rows: Array, size: int) -> None:
 
 
 @inline
-def _rounded(like: Array, value: float) -> float:
-    # Denormals would slow down whatever reads the result.
-    return 0.0 if abs(value) < np.finfo(like.dtype).tiny else value
+def _store_row(rows: Array, row: int, out: Array, start: int, tags: int) -> None:
+    """Copy a row to flat index `start`, without denormals, which would slow down whatever reads them."""
+    width, tiny = simd.lanes(rows), np.finfo(out.dtype).tiny
+    if tags < width:
+        for tag in range(tags):
+            out.flat[start + tag] = 0 if abs(rows[row, tag]) < tiny else rows[row, tag]
+        return
+    for tag in range(0, tags, width):
+        # The last vector overlaps the one before it.
+        first = min(tag, tags - width)
+        entries = simd.load(rows, (row, first))
+        store_rounded(out, start + first, simd.where(abs(entries) < tiny, 0, entries))
 
 
 @subroutine
 def store_unary(rows: Array, positions: Array, steps: int, out: Array) -> None:
     """Copy a row per step to its position in `out` `[T, K]`."""
     for step in range(steps):
-        position = positions[step]
-        for tag in range(out.shape[1]):
-            out[position, tag] = _rounded(out, rows[step, tag])
+        _store_row(rows, step, out, positions[step] * out.shape[1], out.shape[1])
 
 
 @subroutine
 def store_matrix(matrix: Array, position: int, out: Array) -> None:
     """Copy a matrix to the one in `out` `[1 or T-1, K, K]` that leads into a position."""
-    index = slot(out, position)
-    for source in range(len(matrix)):
-        for target in range(len(matrix)):
-            out[index, source, target] = _rounded(out, matrix[source, target])
+    tags = len(matrix)
+    for source in range(tags):
+        _store_row(matrix, source, out, (slot(out, position) * tags + source) * tags, tags)

@@ -82,8 +82,6 @@ def transpose(matrix: Array, out: Array) -> None:
 @subroutine
 def _prepare(transition: Array, scale: float, matrix: Array, transposed: Array) -> tuple[float, bool]:
     """Fill E and its transpose. Return the peak (NaN for a NaN or +inf) and whether any entry was floored."""
-    for source in range(len(matrix)):
-        fill_row(matrix, source, -np.inf)
     if not load_matrix(transition, np.int64(1), matrix):
         return np.nan, False
     peak = -np.inf
@@ -143,10 +141,11 @@ def _backward(e: Array, transposed: Array, steps: int, a: Array, r: Array, b: Ar
 
 @inline
 def _repeats_matrix(transition: Array, example: int) -> bool:
-    size, is_same = transition.shape[2] * transition.shape[3], True
-    for at in range(example * size, (example + 1) * size):
-        is_same &= transition.flat[at] == transition.flat[at - size]
-    return is_same
+    size, is_same = transition.shape[2] * transition.shape[3], simd.splat(transition, 0) == 0
+    end = (example + 1) * size
+    for at in range(example * size, end, simd.lanes(transition)):
+        is_same &= simd.load_part(transition, at, end - at, 0) == simd.load_part(transition, at - size, end - at, 0)
+    return bool(simd.all_lanes(is_same))
 
 
 @inline
@@ -168,10 +167,10 @@ def solve_scaled(
     unary, transition, mask = inputs
     (length, tags), scale = unary.shape[1:], inverse(strength)
     positions, r = np.empty(length, np.int64), np.empty(length)
-    e, a = padded_rows(length, tags, 0.0), padded_rows(length, tags, 0.0)
-    b, w = padded_rows(length, tags, 0.0), padded_rows(length, tags, 0.0)
-    matrix, transposed = padded_rows(tags, tags, 0.0), padded_rows(tags, tags, 0.0)
-    tables = Scaled(positions, r, e, a, b, w, matrix, transposed, padded_rows(tags, tags, 0.0))
+    e, a = padded_rows(length, tags), padded_rows(length, tags)
+    b, w = padded_rows(length, tags), padded_rows(length, tags)
+    matrix, transposed = padded_rows(tags, tags), padded_rows(tags, tags)
+    tables = Scaled(positions, r, e, a, b, w, matrix, transposed, padded_rows(tags, tags))
     peak, is_matrix_floored = 0.0, False
     for example in range(start, stop):
         if example == start or not _repeats_matrix(transition, example):

@@ -107,8 +107,8 @@ def scaled_hessian_rows(
 ) -> None:
     """The outputs are as for `hessian_rows`."""
     length, tags = unary.shape[1:]
-    u, da, db = padded_rows(length, tags, 0.0), padded_rows(length, tags, 0.0), padded_rows(length, tags, 0.0)
-    scratch = u, da, db, padded_rows(tags, tags, 0.0), padded_rows(tags, tags, 0.0)
+    u, da, db = padded_rows(length, tags), padded_rows(length, tags), padded_rows(length, tags)
+    scratch = u, da, db, padded_rows(tags, tags), padded_rows(tags, tags)
     inputs, tangents, outputs = (
         (unary, transition, mask),
         (unary_tangent, transition_tangent),

@@ -59,7 +59,7 @@ def smoothed_rows(
     """Solve the `pending` examples. `marginals` and `counts` are empty, or zero where nothing is written."""
     length, tags = unary.shape[1:]
     tables, smoothing = new_tables(length, tags), new_smoothing(length, tags, is_gini, strength)
-    rows, sums = padded_rows(length + 1, tags, 0.0), padded_rows(tags, tags, 0.0)
+    rows, sums = padded_rows(length + 1, tags), padded_rows(tags, tags)
     for example in range(start, stop):
         if not pending[example]:
             continue

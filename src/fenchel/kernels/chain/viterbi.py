@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fenchel.kernels.chain.recursion import Tables, forward, new_tables
+from fenchel.kernels import simd
+from fenchel.kernels.chain.recursion import Tables, forward, new_tables, tables_like
 from fenchel.kernels.chain.rows import slot
 from fenchel.kernels.compiler import inline, kernel, subroutine
 from fenchel.kernels.primitive import Array
+
+# Scores up to this size are resolved to about 1e-5 in float32.
+_MODERATE = 128.0
 
 
 @inline
@@ -28,15 +32,14 @@ def reach(transition: Array, values: Array, step: int, source: int, position: in
 @subroutine
 def trace_back(transition: Array, tables: Tables, steps: int, position: int, target: int, tags: Array) -> None:
     """Write the best tags of the first `steps` steps, given that `target` follows them at `position`."""
-    positions, values = tables.positions, tables.values
+    positions, values, peaks = tables.positions, tables.values, tables.peaks
     for step in range(steps - 1, -1, -1):
-        best, winner = -np.inf, 0
-        for source in range(transition.shape[1]):
-            value = reach(transition, values, step, source, position, target)
-            if value > best:
-                best, winner = value, source
-        position, target = positions[step], winner
-        tags[position] = winner
+        # One candidate repeats the forward pass's peak to the last bit.
+        peak, source = peaks[step + 1, max(target, 0)], np.int64(0)
+        while source + 1 < transition.shape[1] and reach(transition, values, step, source, position, target) < peak:
+            source += 1
+        position, target = positions[step], source
+        tags[position] = source
 
 
 @subroutine
@@ -61,10 +64,42 @@ def viterbi(unary: Array, transition: Array, mask: Array, tables: Tables, tags: 
     return score
 
 
+@subroutine
+def _is_moderate(scores: Array, row: int) -> bool:
+    tags, peak = scores.shape[1], simd.splat(scores, 0)
+    for tag in range(0, tags, simd.lanes(scores)):
+        peak = simd.maximum(simd.load_part(scores, (row, tag), tags - tag, 0), peak)
+    return bool(simd.largest(peak) <= _MODERATE)
+
+
 @kernel
 def viterbi_rows(
     start: int, stop: int, unary: Array, transition: Array, mask: Array, tags: Array, scores: Array
 ) -> None:
+    """Decode, in float64, the examples whose score is still NaN."""
     tables = new_tables(unary.shape[1], unary.shape[2])
     for example in range(start, stop):
-        scores[example] = viterbi(unary[example], transition[example], mask[example], tables, tags[example])
+        if np.isnan(scores[example]):
+            scores[example] = viterbi(unary[example], transition[example], mask[example], tables, tags[example])
+
+
+@kernel
+def narrow_viterbi_rows(
+    start: int, stop: int, unary: Array, transition: Array, mask: Array, tags: Array, scores: Array
+) -> None:
+    """Decode in the scores' own dtype, with one matrix per example.
+
+    An example is left to `viterbi_rows` if large numbers could hide small differences: a large score
+    anywhere, or very low ones on the best path.
+    """
+    length = unary.shape[1]
+    tables = tables_like(unary[start], length, unary.shape[2])
+    for example in range(start, stop):
+        rows, matrix, is_moderate = unary[example], transition[example, 0], True
+        for position in range(length):
+            is_moderate &= not mask[example, position] or _is_moderate(rows, position)
+        for source in range(len(matrix)):
+            is_moderate &= _is_moderate(matrix, source)
+        if is_moderate:
+            score = viterbi(rows, transition[example], mask[example], tables, tags[example])
+            scores[example] = score if score >= -_MODERATE * mask[example].sum() else np.nan
