@@ -37,10 +37,10 @@ def test_transforms_under_jit(problem, tolerance):
     assert_close(second, expected[-count:], tolerance)
 
 
-ACCELERATED = {"Gini", "Tsallis1.3", "TsallisArray", "Renyi", "OneVsAllShannon", "SparseMAP-OneOfK", "Gibbs-Tree"}
+ACCELERATED = {"Gini", "Tsallis1.3", "TsallisArray", "Renyi", "OneVsAllShannon", "MAP-Matching", "Gibbs-ChainHoles"}
 
 
-@only(lambda problem: str(problem) in ACCELERATED or str(problem) in {"Gibbs-Chain", "MAP-Chain", "GiniDP-Alignment"})
+@only(lambda problem: str(problem) in ACCELERATED)
 def test_what_an_accelerator_would_run(problem, monkeypatch):
     scores = problem.scores()
     scores[0][1] = -np.inf

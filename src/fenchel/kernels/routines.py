@@ -25,6 +25,8 @@ class Solve(Routine):
     primitive: Primitive
     arity: int
     want_gradient: bool
+    # False if the caller drops the value, so that a portable form may return anything for it.
+    want_value: bool = True
 
     def results(self, shapes: Sequence[Shape]) -> tuple[Result, ...]:
         if not self.want_gradient:

@@ -67,4 +67,4 @@ def conjugate(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[
 
 
 def predict(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
-    return enter(Solve(primitive, len(scores), True), [*scores, *context])[1 : 1 + len(scores)]
+    return enter(Solve(primitive, len(scores), True, want_value=False), [*scores, *context])[1 : 1 + len(scores)]

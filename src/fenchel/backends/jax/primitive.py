@@ -34,7 +34,7 @@ def _jvp(primals: Tensors, tangents: Tensors, *, routine: Any) -> tuple[list[Ten
         if not all(isinstance(tangent, ad.Zero) for tangent in tangents[arity:]):
             raise NotImplementedError(TOO_DEEP)
         return _bind(routine, *primals), _bind(routine, *moves, *primals[arity:])
-    value, *kept = _bind(Solve(routine.primitive, arity, True), *primals)
+    value, *kept = _bind(Solve(routine.primitive, arity, True, routine.want_value), *primals)
     slope = sum(
         # A tangent at padding or at a forbidden score may be NaN, and is not read.
         (part * jnp.where(jnp.isfinite(score) | jnp.isnan(part), move, 0)).sum(tuple(range(1, part.ndim)))

@@ -207,7 +207,7 @@ def _conjugate(primitive: Any, arity: int, *arrays: Tensor) -> Tensors:
 
 
 def _predict(primitive: Any, arity: int, *arrays: Tensor) -> Tensors:
-    return _Predict.call(Solve(primitive, arity, True), *arrays)
+    return _Predict.call(Solve(primitive, arity, True, want_value=False), *arrays)
 
 
 # Each takes a recipe, the number of score arrays, then the scores and the context.
