@@ -104,6 +104,14 @@ def test_the_lowest_float_acts_as_a_mask(structure, dtype):
     assert_close(*results)
 
 
+def test_a_chain_whose_sums_overflow_is_feasible_or_nan():
+    rng = np.random.default_rng(0)
+    scores = tuple(1.7e308 * rng.choice([-1, 0, 0.5, 1], (3000, *shape)) for shape in [(4, 3), (3, 3, 3)])
+    sums = fy.SparseMAP(fy.Chain()).predict(scores)[0].sum(axis=2)
+    # Where every path sums to -inf, nothing is allowed.
+    assert (np.isclose(sums, 1).all(axis=1) | np.isnan(sums).all(axis=1) | (sums == 0).all(axis=1)).all()
+
+
 def test_support_of_examples_without_a_solution():
     scores = torch.tensor([[1.0, 0.5], [-np.inf, -np.inf], [np.nan, 0.0]], requires_grad=True)
     classes, weights = fy.SparseMAP(fy.OneOfK()).support(scores)

@@ -57,11 +57,12 @@ class Adapter:
         ends = np.full((rows, points[0].size * want_gradient, 2), -1, np.int32)
         vertices = np.full((rows, count, self.width(shape)), -1)
         weights, sizes = np.zeros((rows, count)), np.zeros(rows, np.int64)
-        job = Job(as_rows(points), best.copy(), np.zeros(rows), ends, vertices, weights, sizes, limits)
+        values = np.where(best == np.inf, np.nan, best)
+        job = Job(as_rows(points), values, np.zeros(rows), ends, vertices, weights, sizes, limits)
         others, state = self.run(job, scores, context)
         for array in (points, *others, weights):
-            array[best == -np.inf], array[np.isnan(best)] = 0, np.nan
-        solution = Solution(job.values + offsets)
+            array[best == -np.inf], array[np.isnan(values)] = 0, np.nan
+        solution = Solution(values + offsets)
         if want_gradient:
             solution = Solution(solution.value, (points, *others), (ends.reshape(*points.shape, 2), *state))
         return Outcome(solution, job.shortfalls, sizes, self._labels(vertices, example_shapes(scores)), weights)

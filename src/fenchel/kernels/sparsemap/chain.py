@@ -57,7 +57,9 @@ def _solve(task: Task, transitions: Array, masks: Array, counts: Array, links: A
 def _best(data: Any, example: int, residual: Array, parts: Array, is_first: bool) -> tuple[int, float]:
     transitions, masks, _, _, (tables, path) = data
     transition, tags = transitions[example], transitions.shape[2]
-    viterbi(residual.reshape((len(path), tags)), transition, masks[example], tables, path)
+    if not viterbi(residual.reshape((len(path), tags)), transition, masks[example], tables, path) > -np.inf:
+        # The shifted scores overflowed. NaN ends the search, and marks the example if it has no path yet.
+        return 0, np.nan
     length, previous, score = 0, -1, 0.0
     for position in range(len(path)):
         if path[position] >= 0:

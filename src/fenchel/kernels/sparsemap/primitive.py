@@ -1,4 +1,4 @@
-"""SparseMAP as backends run it: its conjugate, its vertices, and the derivative of their weights."""
+"""SparseMAP's conjugate, with the adapter for each polytope."""
 
 import warnings
 from collections.abc import Sequence
