@@ -105,9 +105,11 @@ def test_forbidden_target(problem, as_point):
 
 @only(lambda problem: not problem.is_on_box)
 def test_one_allowed_output_has_no_loss(problem):
-    scores, vertex = problem.scores(), problem.vertex()
+    # The ones of a vertex can hold another's, as a path round a corner holds the shortcut; not so the fewest.
+    fewest = [min(problem.space.vertices(example), key=lambda each: np.sum(each[0])) for example in range(BATCH)]
+    scores, vertex = problem.scores(), [np.array(part, float) for part in zip(*fewest, strict=True)]
     scores[0][vertex[0] == 0] = -np.inf
-    _, loss, *rest = problem.results(tensors(scores))
+    _, loss, *rest = problem.results(tensors(scores), problem.space.build().decode(joined(scores)))
     assert_close([loss, *rest], [0, *vertex, *[0] * (2 * len(scores))])
 
 

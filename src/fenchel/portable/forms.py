@@ -122,7 +122,8 @@ def _form(xp: Any, primitive: Primitive, table: Table) -> Form[Any] | None:
 
 
 def _solve(form: Form[Any], routine: Solve, *arrays: Tensor) -> Tensors:
-    value, gradient, state = form.solve(arrays[: routine.arity], arrays[routine.arity :], routine.want_gradient)
+    inputs = arrays[: routine.arity], arrays[routine.arity :]
+    value, gradient, state = form.solve(*inputs, routine.want_gradient) if routine.want_value else form.predict(*inputs)
     return (value, *settled(form.xp, value, gradient), *state) if routine.want_gradient else (value,)
 
 
