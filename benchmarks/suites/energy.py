@@ -1,13 +1,14 @@
 """Energy networks: float32, batch 256, rank one, the loss and its gradient."""
 
 import functools
-import subprocess
-import sys
 import time
+import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import fenchel as fy
 from benchmarks.harness import Call, Figure, Race, close, median_times, peak_megabytes
@@ -56,17 +57,32 @@ def memory_growth() -> float:
     return peak_megabytes(pairwise(10 * LABELS)) / peak_megabytes(pairwise())
 
 
+class TensorMemory(TorchDispatchMode):
+    """The most bytes that the tensors made under it hold at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.live: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self.peak = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        output = function(*args, **(kwargs or {}))
+        if torch.is_tensor(output):
+            self.live.add(output.untyped_storage())
+            self.peak = max(self.peak, sum(storage.nbytes() for storage in self.live))
+        return output
+
+
 def memory_with_iterations() -> float:
-    """What 300 more iterations add to the peak of a fresh process. Keeping their graph would add about 200."""
-    script = f"""
-import resource, warnings
-from {__name__} import as_callable
-warnings.simplefilter("ignore")
-for iterations in (20, 20, 320):
-    as_callable(rank=8, tol=1e-30, max_iter=iterations)()
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
-    _, few, many = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
-    return (many - few) / (1e6 if sys.platform == "darwin" else 1e3)
+    peaks = []
+    for iterations in (10, 100):
+        call = as_callable(rank=4, max_iter=iterations)
+        # The warning shows that the solver took every step that it was allowed.
+        with warnings.catch_warnings(record=True, action="always") as caught, TensorMemory() as memory:
+            call()
+        assert any(each.category is fy.ConvergenceWarning for each in caught)
+        peaks.append(memory.peak)
+    return peaks[1] / peaks[0]
 
 
 def rows() -> Iterator[Race | Figure]:
@@ -79,10 +95,16 @@ def rows() -> Iterator[Race | Figure]:
         lambda ours, _: close()(ours, as_callable()()),
         at_most=3,
     )
-    yield Race(f"{work}, rank 4", "the same energy as a callable", lambda: (pairwise(rank=4), as_callable(4)), close())
+    yield Race(
+        f"{work}, rank 4",
+        "the same energy as a callable",
+        lambda: (pairwise(rank=4), as_callable(rank=4)),
+        close(),
+        faster=1,
+    )
     for name, call in [(work, pairwise), (f"`SPEN`, 256 x {LABELS}", spen)]:
         prepare = functools.partial(lambda call: (call(), call(gradient="implicit")), call)
         yield Race(f"{name}, envelope gradient", "the implicit gradient", prepare, close())
     yield Figure("`Pairwise`: time at ten times the labels", "x", time_growth, 12)
     yield Figure("`Pairwise`: memory at ten times the labels", "x", memory_growth, 12)
-    yield Figure("a callable: memory added by 300 more inner iterations", "MB", memory_with_iterations, 5)
+    yield Figure("a callable: memory at ten times the inner iterations", "x", memory_with_iterations, 1.05)

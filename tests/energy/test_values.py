@@ -101,6 +101,14 @@ def test_pairwise_closes_its_duality_gap(regularizer, labels, rank, scale):
     assert_close(omega.conjugate((u, A)), dual.float(), atol=1e-4, rtol=1e-5)
 
 
+@pytest.mark.parametrize("regularizer", [fy.Euclidean(), fy.Tsallis(3.0), fy.Renyi(0.5)], ids=repr)
+def test_a_stiff_float32_problem_settles_at_its_rounding(regularizer):
+    v = 30 * normal(8, 8), 10 * normal(8, 8, 2, seed=1)
+    exact = energy.Generalized(regularizer, energy.Pairwise()).predict(v)
+    found = energy.Generalized(regularizer, pairwise, size=8).predict((v[0].float(), v[1].float()))
+    assert_close(found, exact.float(), atol=1e-3 * exact.abs().max(), rtol=0)
+
+
 def test_a_small_pairwise_loss_survives_large_scores():
     omega, u = energy.Generalized(fy.OneVsAll(fy.Gini()), energy.Pairwise()), torch.tensor([1e6, -1e6, 0.5])
     assert omega.loss((u, torch.zeros(3, 1)), torch.tensor([1, 0, 1])).item() == 0.0625

@@ -18,6 +18,8 @@ Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 _MEMORY = 0.85
 # An example gives up once this many of its steps were lost in rounding.
 _STALLS = 8
+# Or once its residual is one that rounding can explain, and has set no record for this many steps.
+_PATIENCE = 40
 # A point this far out has run away.
 _HORIZON = 1e15
 
@@ -94,6 +96,12 @@ def _next_step(geometry: Geometry, here: _Iterate, trial: _Iterate, step: Tensor
     return (step * ratio.nan_to_num(0.1)).clamp(max=geometry.longest_step)
 
 
+def _is_rounding(here: _Iterate, limits: Limits) -> Tensor:
+    """The default tolerance asks for no more than rounding allows, as long as that is not much."""
+    allowance = 3 * math.sqrt(torch.finfo(here.point.dtype).eps) if limits.tol is None else 0
+    return here.residual <= allowance * largest(here.point).clamp(min=1)
+
+
 @torch.no_grad()
 def ascend(objective: Objective, geometry: Geometry, scores: Tensor, limits: Limits) -> Maximum:
     """Climb from the point of `scores`, and never end below it by more than rounding.
@@ -104,7 +112,7 @@ def ascend(objective: Objective, geometry: Geometry, scores: Tensor, limits: Lim
     tol, epsilon = limits.tolerance(scores), torch.finfo(scores.dtype).eps
     here = _evaluate(objective, geometry, scores)
     step, credit = torch.full_like(here.value, 1 / (geometry.stiffness or 1)), torch.zeros_like(here.value)
-    stalls = torch.zeros_like(step)
+    stalls, idle, record = torch.zeros_like(step), torch.zeros_like(step), here.residual
     is_stalled = is_loose = torch.zeros_like(step, dtype=torch.bool)
     for _ in range(limits.iterations()):
         is_active = (here.residual > tol) & here.value.isfinite() & ~(is_stalled | is_loose)
@@ -119,15 +127,15 @@ def ascend(objective: Objective, geometry: Geometry, scores: Tensor, limits: Lim
         credit = _MEMORY * torch.where(is_taken, balance, credit)
         is_tiny = ((trial.scores - here.scores).abs() <= epsilon * here.scores.abs().clamp(min=1e-3)).all(-1)
         stalls = stalls + (is_tiny & is_active)
-        is_stalled = stalls >= _STALLS
         step = _next_step(geometry, here, trial, step, is_taken)
         here = _Iterate(*_merge(is_taken, trial, here))
+        idle, record = (idle + is_active) * (here.residual >= record), torch.minimum(record, here.residual)
+        is_stalled = stalls >= _STALLS
+        if (idle >= _PATIENCE).any():
+            is_stalled |= (idle >= _PATIENCE) & (here.residual <= 4 * record) & _is_rounding(here, limits)
         if not geometry.is_bounded:
             is_loose = (largest(here.point) > _HORIZON) & (here.residual > tol)
-    converged = here.residual <= tol
-    if limits.tol is None:
-        # The default asks for no more than rounding allows, as long as that is not much.
-        converged |= is_stalled & (here.residual <= 3 * math.sqrt(epsilon) * largest(here.point).clamp(min=1))
+    converged = (here.residual <= tol) | (is_stalled & _is_rounding(here, limits))
     is_bad = ~here.value.isfinite() | here.residual.isnan()
     value = here.value.masked_fill(is_bad, math.nan).masked_fill(is_loose, math.inf)
     point, residual = here.point.masked_fill(is_bad[:, None], math.nan), here.residual.masked_fill(is_bad, math.nan)

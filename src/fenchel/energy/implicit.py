@@ -18,7 +18,8 @@ _TOO_DEEP = "fenchel differentiates predictions once, and conjugates and losses 
 
 
 def is_differentiated(tensor: Tensor) -> bool:
-    return bool(tensor.requires_grad) or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    is_recorded = bool(tensor.requires_grad) and torch.is_grad_enabled()
+    return is_recorded or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def displacement(slope: Tensor, response: Product) -> Tensor:

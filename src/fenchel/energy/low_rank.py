@@ -76,7 +76,7 @@ class LowRankProblem(Problem):
 
     @property
     def _is_differentiated(self) -> bool:
-        return any(is_differentiated(each.view_as(each)) for each in self.batch.scores)
+        return any(is_differentiated(each) for each in self.batch.scores)
 
     def _with_implicit_term(self, value: Tensor) -> Tensor:
         if not (self.settings.is_implicit and self._is_differentiated):
