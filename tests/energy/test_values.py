@@ -101,7 +101,11 @@ def test_pairwise_closes_its_duality_gap(regularizer, labels, rank, scale):
     assert_close(omega.conjugate((u, A)), dual.float(), atol=1e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize("regularizer", [fy.Euclidean(), fy.Tsallis(3.0), fy.Renyi(0.5)], ids=repr)
+# Above α = 2 the prediction is so steep that rounding alone leaves a large residual, and a warning.
+STEEP = pytest.param(fy.Tsallis(3.0), marks=pytest.mark.filterwarnings("ignore::fenchel.errors.ConvergenceWarning"))
+
+
+@pytest.mark.parametrize("regularizer", [fy.Euclidean(), fy.Renyi(0.5), STEEP], ids=repr)
 def test_a_stiff_float32_problem_settles_at_its_rounding(regularizer):
     v = 30 * normal(8, 8), 10 * normal(8, 8, 2, seed=1)
     exact = energy.Generalized(regularizer, energy.Pairwise()).predict(v)

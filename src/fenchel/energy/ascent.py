@@ -18,8 +18,8 @@ Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 _MEMORY = 0.85
 # An example gives up once this many of its steps were lost in rounding.
 _STALLS = 8
-# Or once its residual is one that rounding can explain, and has set no record for this many steps.
-_PATIENCE = 40
+# Or once this many steps together have moved it by only a few roundings.
+_WINDOW = 40
 # A point this far out has run away.
 _HORIZON = 1e15
 
@@ -112,9 +112,9 @@ def ascend(objective: Objective, geometry: Geometry, scores: Tensor, limits: Lim
     tol, epsilon = limits.tolerance(scores), torch.finfo(scores.dtype).eps
     here = _evaluate(objective, geometry, scores)
     step, credit = torch.full_like(here.value, 1 / (geometry.stiffness or 1)), torch.zeros_like(here.value)
-    stalls, idle, record = torch.zeros_like(step), torch.zeros_like(step), here.residual
+    stalls, anchor = torch.zeros_like(step), here.point
     is_stalled = is_loose = torch.zeros_like(step, dtype=torch.bool)
-    for _ in range(limits.iterations()):
+    for iteration in range(1, limits.iterations() + 1):
         is_active = (here.residual > tol) & here.value.isfinite() & ~(is_stalled | is_loose)
         if not is_active.any():
             break
@@ -129,10 +129,10 @@ def ascend(objective: Objective, geometry: Geometry, scores: Tensor, limits: Lim
         stalls = stalls + (is_tiny & is_active)
         step = _next_step(geometry, here, trial, step, is_taken)
         here = _Iterate(*_merge(is_taken, trial, here))
-        idle, record = (idle + is_active) * (here.residual >= record), torch.minimum(record, here.residual)
-        is_stalled = stalls >= _STALLS
-        if (idle >= _PATIENCE).any():
-            is_stalled |= (idle >= _PATIENCE) & (here.residual <= 4 * record) & _is_rounding(here, limits)
+        is_stalled = is_stalled | (stalls >= _STALLS)
+        if iteration % _WINDOW == 0:
+            is_circling = largest(here.point - anchor) <= 32 * epsilon * largest(anchor)
+            anchor, is_stalled = here.point, is_stalled | (is_circling & _is_rounding(here, limits))
         if not geometry.is_bounded:
             is_loose = (largest(here.point) > _HORIZON) & (here.residual > tol)
     converged = (here.residual <= tol) | (is_stalled & _is_rounding(here, limits))

@@ -9,6 +9,7 @@ was computed from.
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 from fenchel.backends.protocol import Tensor
 from fenchel.energy.ascent import Limits, Maximum
@@ -19,7 +20,7 @@ _TOO_DEEP = "fenchel differentiates predictions once, and conjugates and losses 
 
 def is_differentiated(tensor: Tensor) -> bool:
     is_recorded = bool(tensor.requires_grad) and torch.is_grad_enabled()
-    return is_recorded or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return is_recorded or unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def displacement(slope: Tensor, response: Product) -> Tensor:

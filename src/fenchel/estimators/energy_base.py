@@ -43,6 +43,7 @@ class EnergyEstimator(BaseEstimator):
     batch_size: int
     random_state: Any
     verbose: int
+    _weights: Weights
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_weights")
@@ -78,7 +79,9 @@ class EnergyEstimator(BaseEstimator):
         require_torch(type(self).__name__)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        vars(self).pop("_weights", None)
+        if hasattr(self, "_weights"):
+            # A failed fit must not leave the old weights beside new features and classes.
+            del self._weights
         features: Array = validate_data(self, X, dtype=np.float64)
         return features
 

@@ -56,12 +56,12 @@ def predict(design: Design, weights: Weights, features: Array) -> Array:
     """In float64, so that a row's result does not depend on the rows beside it."""
     network = _Network(design, weights, torch.float64, None)
     with torch.no_grad():
-        parts = torch.from_numpy(design.bounded(features)).split(_PREDICTED_ROWS)
+        parts = torch.split(torch.from_numpy(design.bounded(features)), _PREDICTED_ROWS)
         return torch.cat([network.omega.predict(network.inputs(part)) for part in parts]).numpy()
 
 
 @torch.inference_mode(False)
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def train(
     design: Design,
     schedule: Schedule,

@@ -182,7 +182,7 @@ def _value(work: Array, dual: Array, link: Link) -> float:
         is_live, p = simd.load(work, (_LIVE, at)) > 0, simd.load(work, (_POINT, at))
         gap += simd.where(is_live, _gap(simd.load(work, (_SCORES, at)), p, simd.load(work, (_TARGET, at)), link[3]), 0)
         simd.store(work, (_POINT, at), simd.where(is_live, p, 0))
-    value = simd.total(gap) / link[2]
+    value: float = simd.total(gap) / link[2]
     for column in range(dual.shape[1]):
         moment = simd.splat(work, 0)
         for at in places:
