@@ -159,7 +159,8 @@ class CRF(nn.Module):
 
     def _scores(self, batch: Batch, kept: Tensor) -> tuple[Tensor, Tensor]:
         """The chain's scores: the start and end transitions join the first and last kept emissions."""
-        emissions, transitions = batch.scores[0], self.transitions
+        emissions = batch.scores[0]
+        transitions: Tensor = self.transitions
         ends = torch.stack([self.start_transitions, self.end_transitions]).to(emissions.dtype)
         forbidden = self._constraints(emissions)
         if forbidden is not None:
