@@ -39,6 +39,9 @@ SAVED_AS = {
     "cr": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN.rstrip(),
     "title": "Plants\n\n" + CLEAN,
+    "title with the header's number of commas": "Plants, north bed, 2024\n" + CLEAN,
+    "title with more commas": "Ferns,mosses,trees,shrubs\n\n" + CLEAN,
+    "spaces in the header alone": CLEAN.replace("size,price,kind", "size, price, kind"),
     "padded title": "Plants,,\n,,\n" + CLEAN,
     "export details": "# Exported: 2024-01-01\nYear:,2024,\n" + CLEAN,
     "group names": "Measures,Money,\n" + CLEAN,
@@ -82,6 +85,8 @@ def test_every_way_of_saving_gives_the_same_table(read, way):
         (CLEAN.replace("1.5", "1,5").replace("2.25", "2,25").replace(".", ","), "line 2: the row has 5 values"),
         (CLEAN.replace("NA", '"NA'), "line 3: a quotation mark is not closed"),
         (CLEAN.replace("NA", '"NA').replace("7,fern", '7,"fern'), "line 3: a quotation mark"),
+        (CLEAN.replace("kind", "kind,note"), "line 2: the row has 3 values, but the header has 4"),
+        (CLEAN.replace("kind\n", "kind\nm,EUR,name\n"), "line 2, column 'size': expected a number, got 'm'"),
         (CLEAN.replace("price", "size"), "line 1: 2 columns are named 'size'"),
         ("5.1,3.5,rose\n4.9,3.0,fern\n4.7,3.2,rose\n", "line 1: the table starts with values"),
         ("red,big,yes\nred,small,no\nblue,big,yes\n", "line 1: the table starts with values"),
@@ -121,6 +126,12 @@ def test_the_decimal_mark_comes_from_the_option_then_other_cells_then_the_separa
 @pytest.mark.parametrize("marker", ["", "NA", "n/a", "NaN", "null", "?", "-", "#DIV/0!", "#N/A"])
 def test_missing_numbers(read, marker):
     np.testing.assert_array_equal(read(CLEAN.replace("30", marker)).numbers(["price"])[:2, 0], [1200.25, np.nan])
+
+
+def test_a_title_with_commas_is_told_from_a_header_with_spaces(read):
+    assert read("Plants, north bed\nsoil,kind\nclay,fern\nsand,moss\nclay,moss\nsand,fern\n").names == ["soil", "kind"]
+    assert read("size, price\nNA,?\n1,2\n3,4\n").names == ["size", "price"]
+    assert read("name, kind\nAnn,fern\nBo,moss\nCy,fern\n").names == ["name", "kind"]
 
 
 def test_numbers_that_count_up_can_be_names(read):

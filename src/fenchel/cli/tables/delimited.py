@@ -14,6 +14,7 @@ from fenchel.cli.tables import layout
 from fenchel.cli.tables.numerals import as_number
 from fenchel.cli.tables.spelling import identity, likeness, tidy
 from fenchel.cli.tables.table import Table, gather
+from fenchel.cli.tables.text import numbered_lines
 
 Records = Iterator[tuple[int, list[str]]]
 _SAMPLE_ROWS = 100
@@ -34,7 +35,10 @@ def read_delimited(path: Path, text: str, expected: Sequence[str]) -> Table:
     sample = list(itertools.islice(records, _SAMPLE_ROWS))
     if not sample:
         raise InputError("the file holds separators but no values", path)
-    position = layout.find_header([[cell.strip() for cell in row] for _, row in sample], expected)
+    written = itertools.takewhile(lambda pair: pair[0] <= sample[-1][0], numbered_lines(text))
+    spaced = {number for number, line in written if 0 < line.count(separator) == line.count(separator + " ")}
+    prose = {index for index, (number, _) in enumerate(sample) if number in spaced}
+    position = layout.find_header([[cell.strip() for cell in row] for _, row in sample], expected, prose)
     if position is None:
         raise InputError("the table starts with values; add a first row that names the columns", path, sample[0][0])
     header_line, header = sample[position]

@@ -3,9 +3,9 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from fenchel.cli.tables.numerals import as_number
+from fenchel.cli.tables.numerals import as_number, is_missing
 from fenchel.cli.tables.spelling import likeness
 
 Rows = Sequence[list[str]]
@@ -25,8 +25,11 @@ def plausibility(rows: Rows) -> float:
     return len(even) / len(rows) * (1 + clean) / (1 + len(cells))
 
 
-def find_header(rows: Rows, expected: Sequence[str]) -> int | None:
-    """The header's position among the first rows, below any titles; None if the data comes first."""
+def find_header(rows: Rows, expected: Sequence[str], prose: Collection[int]) -> int | None:
+    """The header's position among the first rows, below any titles; None if the data comes first.
+
+    `prose` holds the positions of the rows with a space after every separator.
+    """
     filled = [sum(map(bool, row)) for row in rows]
     width, most = _usual_width(rows), sorted(filled)[len(filled) * 3 // 4]
     wide = [
@@ -40,6 +43,10 @@ def find_header(rows: Rows, expected: Sequence[str]) -> int | None:
     matches = [len(names & set(map(likeness, rows[index]))) for index in wide[:30]] if names else [0]
     if max(matches) > len(names) / 2:
         return wide[matches.index(max(matches))]
+    # A title's commas can split it into as many cells as the header has, or more.
+    below = next((index for index in wide if filled[index] <= width and index not in prose), wide[0])
+    if below != wide[0] and filled[below] >= most and _heads_a_column(rows, below):
+        return below
     # Export details and group names leave gaps. A header has none, but above the rows' own names.
     complete = max(wide, key=lambda index: sum(map(bool, rows[index][1:])))
     numbers, recurring = _signs_of_data(rows, complete)
@@ -55,6 +62,19 @@ def find_header(rows: Rows, expected: Sequence[str]) -> int | None:
 def _usual_width(rows: Rows) -> int:
     counts = Counter(map(len, rows))
     return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _heads_a_column(rows: Rows, index: int) -> bool:
+    """Whether a row holds only words of its own, one of them above nothing but numbers or values that recur."""
+    numbers, recurring = _signs_of_data(rows, index)
+    if numbers or any(recurring):
+        return False
+    return any(
+        not is_missing(name)
+        and all(count > 1 or is_missing(cell) or as_number(cell) is not None for cell, count in Counter(column).items())
+        for name, *column in zip(*rows[index:], strict=False)
+        if column
+    )
 
 
 def _signs_of_data(rows: Rows, index: int) -> tuple[list[float], list[bool]]:

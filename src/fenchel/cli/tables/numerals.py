@@ -54,6 +54,11 @@ def as_number(text: str) -> float | None:
     return read_number(text, ",") if number is None else number
 
 
+def is_missing(text: str) -> bool:
+    """Whether `text`, in a column of numbers, stands for a missing one."""
+    return _MISSING.fullmatch(text.translate(_PLAIN).strip()) is not None
+
+
 def read_column(cells: NDArray[Any]) -> Reading:
     return _read_plain(cells) or _read_each(cells)
 
@@ -93,7 +98,7 @@ def _read_each(cells: NDArray[Any]) -> Reading:
     for index, text in enumerate(spellings.tolist()):
         point, comma = read_number(text, "."), read_number(text, ",")
         if point is None and comma is None:
-            is_text[index] = not _MISSING.fullmatch(text.translate(_PLAIN).strip())
+            is_text[index] = not is_missing(text)
         elif point is None or comma is None:
             values[:, index] = comma if point is None else point
             marks.add("," if point is None else ".")
