@@ -27,6 +27,11 @@ def model(request):
         pd.Series(["a", "b", "c", "d"], dtype="category"),
         pd.Series(["a", "b", "c", "d"], dtype="string"),
         pd.Series([1, 2, 3, 4], dtype="Int64"),
+        pd.Series([2**60, 2**60 + 1, 2**60 + 2, 2**60 + 3], dtype="UInt64"),
+        np.array(["a", "b", "c", "d"], np.dtypes.StringDType()),
+        np.array([b"a", b"b", b"c", b"d"]),
+        np.arange("2020-01", "2020-05", dtype="datetime64[M]").astype(object),
+        pd.cut(np.arange(4), 4),
     ],
     ids=lambda names: str(names.dtype),
 )
@@ -36,6 +41,12 @@ def test_labels_of_any_type(data, names):
     assert model.classes_.tolist() == names.tolist()
     assert model.predict(data.X).tolist() == names[expected.predict(data.X)].tolist()
     assert model.score(data.X, names[data.labels]) == np.mean(expected.predict(data.X) == data.labels)
+
+
+@pytest.mark.parametrize("y", [["a", np.nan, "b"], ["a", 1, "b"], np.array(["2020", "NaT", "2021"], "datetime64[Y]")])
+def test_a_missing_label_or_one_of_another_type_does_not_become_a_class(y):
+    with pytest.raises(ValueError, match=r"NaN|missing"):
+        FYClassifier().fit(np.eye(3), y)
 
 
 def test_the_default_regularizer_follows_the_shape_of_y(data):

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fenchel import arguments
@@ -139,6 +140,11 @@ class FYClassifier(ClassifierMixin, BaseEstimator):
         """The accuracy. All of an example's labels must be right; proportions give partial credit."""
         check_is_fitted(self)
         table = targets.as_table(y)
+        if self.classes_.dtype.kind in "OS" and not isinstance(self.classes_[0], str):
+            # Scikit-learn's metrics refuse dates, intervals, bytes and the like, so number them.
+            known = self.classes_.tolist()
+            truth = [known.index(label) if label in known else -1 for label in column_or_1d(table).tolist()]
+            return float(accuracy_score(truth, self._class_scores(X).argmax(axis=1), sample_weight=sample_weight))
         if isinstance(self.regularizer_, OneVsAll) or table.ndim == 1 or table.shape[1] == 1:
             return float(super().score(X, table, sample_weight))
         scores, points = self._class_scores(X), targets.checked_proportions(table)

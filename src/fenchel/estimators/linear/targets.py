@@ -53,11 +53,17 @@ class Targets:
 
 
 def as_table(y: Any) -> Array:
-    """`y` as a dense array with one or two axes and no missing number."""
-    if sparse.issparse(y):
-        y = y.toarray()
+    """`y` as a dense array with one or two axes and no missing value."""
+    # Scikit-learn's own conversion would turn pandas' nullable integers and booleans into floats.
+    table: Array = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    # NumPy spells out a NaN or a number in a list of strings, and scikit-learn does not know `StringDType`.
+    is_mixed = table.dtype.kind == "U" and not all(isinstance(each, str) for each in np.asarray(y, object).flat)
+    if is_mixed or table.dtype.kind == "T":
+        table = np.asarray(y, object)
+    if table.dtype.kind in "mM" and np.isnat(table).any():
+        raise ValueError("y must be an array with no missing value, got NaT")
     try:
-        table: Array = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        table = check_array(table, ensure_2d=False, dtype=None, input_name="y")
     except TypeError as error:  # Pandas' NA cannot even be compared.
         raise ValueError(f"y must be an array with no missing value: {error}") from None
     # Scikit-learn's metrics refuse numbers in an array of objects.
