@@ -90,18 +90,25 @@ def goal_race(work: str, baseline: str, models: tuple[Any, Any], data: Data, err
     return Race(work, baseline, lambda: (reaching(models[0]), reaching(models[1])), agree, **target)
 
 
-def cpu_seconds(call: Call) -> float:
-    call()
-    start = time.process_time()
-    call()
-    return time.process_time() - start
+@functools.cache
+def costs(solver: str, rows: int) -> dict[str, float]:
+    """The CPU time and the peak memory of a fit. The untraced fit that precedes the traced one is the one timed."""
+    model, seconds = FYClassifier(fy.Gini(), solver=solver, random_state=0), []
+    X, y = text(rows, 5_000)
+    clone(model).fit(X[:200], y[:200])  # Loads the kernels.
+
+    def fit() -> None:
+        start = time.process_time()
+        clone(model).fit(X, y)
+        seconds.append(time.process_time() - start)
+
+    megabytes = peak_megabytes(fit)
+    return {"Time": seconds[0], "Memory": megabytes}
 
 
-def growth(solver: str, resource: str, measure: Callable[[Call], float]) -> Figure:
+def growth(solver: str, resource: str) -> Figure:
     def ratio() -> float:
-        model = FYClassifier(fy.Gini(), solver=solver, random_state=0)
-        small, large = (measure(fitting(model, functools.partial(text, rows, 5_000))) for rows in (10_000, 100_000))
-        return large / small
+        return costs(solver, 100_000)[resource] / costs(solver, 10_000)[resource]
 
     return Figure(f"{resource} of {solver}, text, 100,000 rows over 10,000", "times", ratio, LINEAR_GROWTH)
 
@@ -119,5 +126,5 @@ def rows() -> Iterator[Race | Figure]:
     models = FYClassifier(fy.Gini(), solver="dual", random_state=0), FYClassifier(fy.Gini(), solver="lbfgs")
     yield goal_race("Gini by the dual solver, text, to within 1e-4", "our L-BFGS", models, text, 1e-4, faster=2)
     for solver in ("lbfgs", "fista", "dual"):
-        yield growth(solver, "Time", cpu_seconds)
-        yield growth(solver, "Memory", peak_megabytes)
+        yield growth(solver, "Time")
+        yield growth(solver, "Memory")
