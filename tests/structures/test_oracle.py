@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 import fenchel as fy
 from tests.contract.problem import assert_close
+from tests.regularizers.polytopes import listed
 
 CALLS = {
     "decode": lambda oracle, scores: oracle.decode(scores),
@@ -44,6 +45,34 @@ def test_a_box_of_any_size_and_place_clips(low, side):
     box = fy.Oracle(lambda scores: low + side * corner(scores))
     point, gradient = both_ways(box, low + side * unit, cotangent)
     assert_close([(point - low) / side, gradient], [unit.clip(0, 1), cotangent * (unit > 0) * (unit < 1)])
+
+
+def test_at_a_kink_the_gradient_projects_onto_all_tied_outputs():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        # At zero scores the empty output is the prediction, and all others tie with it.
+        vertices = np.vstack([np.zeros(6), rng.random((5, 6)) < 0.5])
+        cotangent = rng.normal(size=6)
+        expected = np.linalg.pinv(vertices) @ vertices @ cotangent
+        assert_close(both_ways(listed(vertices), np.zeros(6), cotangent)[1], expected)
+
+
+def test_settled_entries_are_exact_and_pass_no_gradient():
+    scores, cotangent = np.random.default_rng(0).normal(size=(2, 20, 6, 6))
+    expected_point, expected = both_ways(fy.Matching(), scores, cotangent)
+    is_zero, is_one = (expected_point.detach().numpy().round(10) == bound for bound in (0, 1))
+    # As the square root or the entropy of a sparse prediction gives.
+    cotangent[is_zero], cotangent[is_one] = np.inf, np.nan
+    point, gradient = both_ways(fy.Oracle(assignment, ndim=2), scores, cotangent)
+    assert is_one.any()
+    assert (point[is_one] == 1).all()
+    assert not gradient[is_zero | is_one].any()
+    assert_close(gradient, expected)
+
+
+def test_a_nan_cotangent_on_the_face_is_not_hidden():
+    gradient = both_ways(fy.Oracle(corner), [[0.5, 0.5], [0.5, 0.5]], [[np.nan, np.nan], [1.0, 2.0]])[1]
+    assert_close(gradient, np.array([[np.nan, np.nan], [1, 2]]))
 
 
 def test_targets_of_any_dtype():
@@ -101,7 +130,7 @@ def test_bad_answers(call, argmax, error, message):
 def test_an_inexact_function_still_ends():
     rng = np.random.default_rng(0)
     point = fy.SparseMAP(fy.Oracle(lambda scores: rng.random(6) < 0.5)).predict(np.full(6, 0.5))
-    assert 0 <= point.min() <= point.max() <= 1 + 1e-12
+    assert 0 <= point.min() <= point.max() <= 1
 
 
 def test_bad_arguments():

@@ -24,7 +24,7 @@ class Oracle(Structure):
         argmax: From one example's scores, a float64 NumPy array, to a best vertex of the same shape,
             with any finite entries. It must be exact for any scores, since it is also called on
             changed ones, and in the backward pass. It never gets NaN or `+inf`. It does get `-inf`,
-            and if its vertex uses such a score, the example has no allowed output.
+            and if its vertex is positive at such a score, the example has no allowed output.
         ndim: How many of the scores' last axes make up one example.
 
     Examples:

@@ -26,6 +26,12 @@ class _Answer(NamedTuple):
     tie: float = 0.0
 
 
+def _mixed(weights: Array, vertices: Array) -> Array:
+    """The weighted mean, which rounding must not take past the vertices' own range."""
+    point: Array = np.clip(weights @ vertices, vertices.min(axis=0), vertices.max(axis=0))
+    return point
+
+
 @dataclass(frozen=True)
 class OracleAdapter:
     """Has the methods of `Adapter` that a primitive calls."""
@@ -47,7 +53,7 @@ class OracleAdapter:
             size = sizes[example] = len(answer.weights)
             values[example], shortfalls[example] = answer.value, answer.shortfall
             vertices[example, :size], weights[example, :size] = answer.vertices[:count], answer.weights[:count]
-            point[:] = answer.weights @ answer.vertices
+            point[:] = _mixed(answer.weights, answer.vertices) if size else 0
             if want_gradient and size < bits.shape[1]:
                 kept = bits[example].view(np.float64)
                 kept[0, 0], kept[1 : size + 1, 0], kept[1 : size + 1, 1:] = answer.tie, answer.weights, answer.vertices
@@ -103,23 +109,29 @@ class OracleAdapter:
         """Project onto the active vertices' directions, and onto any more that the oracle finds tied with them."""
         residual, origin = scores.ravel() - answer.weights @ answer.vertices, answer.vertices[0]
         offsets = answer.vertices[1:] - origin
-        basis = np.linalg.qr(offsets.T)[0].T
         nudge = 1000 * answer.tie / (np.linalg.norm(offsets, axis=1).max() if len(offsets) else 1.0)
-        for sign in (1, -1):
-            while len(basis) < len(change):
-                # What is left of the change is at right angles to the face if no tied vertex lies along it.
-                rest = change - basis @ change @ basis
-                length = np.linalg.norm(rest)
-                if not 1e-12 * np.linalg.norm(change) < length < np.inf:
-                    break
-                probe = (residual + sign * nudge / length * rest).reshape(scores.shape)
-                offset = self.polytope.ask(probe).ravel() - origin
+
+        def tied_along(direction: Array) -> Array | None:
+            """The offset of a tied vertex that lies along this unit vector, or against it."""
+            for step in (nudge, -nudge):
+                offset: Array = self.polytope.ask((residual + step * direction).reshape(scores.shape)).ravel() - origin
                 is_tied = abs(score_of(offset, residual)) <= answer.tie
-                if not (is_tied and abs(offset @ rest) > 1e-8 * length * np.linalg.norm(offset)):
-                    break
-                for _ in range(2):
-                    offset = offset - basis @ offset @ basis
-                basis = np.vstack([basis, offset / np.linalg.norm(offset)])
-        projection: Array = basis @ change @ basis
-        # Rounding in the basis must not reach the forbidden scores.
-        return np.where(residual == -np.inf, 0, projection)
+                if is_tied and abs(offset @ direction) > 1e-8 * np.linalg.norm(offset):
+                    return offset
+            return None
+
+        basis, is_free, is_finite = np.linalg.qr(offsets.T)[0].T, offsets.any(axis=0), np.isfinite(change)
+        change = np.where(is_finite, change, 0)
+        while len(basis) < len(change):
+            # What is left of the change is at right angles to the face if no tied vertex lies along it.
+            rest = change - basis @ change @ basis
+            length = np.linalg.norm(rest)
+            offset = tied_along(rest / length) if 1e-12 * np.linalg.norm(change) < length < np.inf else None
+            if offset is None:
+                break
+            is_free |= offset != 0
+            for _ in range(2):
+                offset = offset - basis @ offset @ basis
+            basis = np.vstack([basis, offset / np.linalg.norm(offset)])
+        # Entries that are the same all over the face neither give nor take anything, not even rounding or NaN.
+        return np.where(is_free, basis @ change @ basis if is_finite[is_free].all() else np.nan, 0)
