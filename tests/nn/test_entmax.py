@@ -74,3 +74,17 @@ def test_attention_is_sparse_and_drops_weights():
 def test_bad_attention_arguments_are_named(options, name):
     with pytest.raises((TypeError, ValueError), match=name):
         fy.nn.attention(QUERY, KEY, VALUE, **options)
+
+
+def test_attention_names_operands_that_do_not_fit():
+    with pytest.raises(TypeError, match="value must be floating"):
+        fy.nn.attention(QUERY, KEY, VALUE.long())
+    with pytest.raises(ValueError, match="heads, L, E"):
+        fy.nn.attention(QUERY[0, 0], KEY[0, 0], VALUE[0, 0], enable_gqa=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_attention_in_half_precision_neither_overflows_nor_rounds_scores(dtype):
+    query, key = torch.tensor([[300.0, 1]], dtype=dtype), torch.tensor([[300.0, 1], [300, 0]], dtype=dtype)
+    weights = fy.nn.attention(query, key, torch.eye(2, dtype=dtype), scale=1, alpha=1)
+    assert_close(weights, torch.tensor([[0.7310586, 0.2689414]], dtype=dtype))

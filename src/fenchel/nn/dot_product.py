@@ -42,17 +42,11 @@ def attention(
     """
     if arguments.number("dropout_p", dropout_p, least=0) > 1:
         raise ValueError(f"dropout_p must be at most 1, got {dropout_p}")
-    if (
-        min(query.ndim, key.ndim, value.ndim) < 2
-        or query.shape[-1] != key.shape[-1]
-        or key.shape[-2] != value.shape[-2]
-    ):
-        shapes = f"{tuple(query.shape)}, {tuple(key.shape)} and {tuple(value.shape)}"
-        raise ValueError(
-            f"query, key and value must have shapes [..., L, E], [..., S, E] and [..., S, V], got {shapes}"
-        )
+    _check_operands(query, key, value, enable_gqa)
     if enable_gqa:
         key, value = (_per_query_head(each, query.shape[-3]) for each in (key, value))
+    # Half precision would overflow in the dot products, or round their differences away.
+    query, key = (each.to(torch.promote_types(each.dtype, torch.float32)) for each in (query, key))
     scores = (query * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)) @ key.transpose(-2, -1)
     if attn_mask is not None:
         scores = _masked(scores, attn_mask)
@@ -60,6 +54,21 @@ def attention(
         scores = _masked(scores, torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril())
     weights: Tensor = entmax(scores, alpha).to(value.dtype)
     return (torch.nn.functional.dropout(weights, dropout_p) if dropout_p else weights) @ value
+
+
+def _check_operands(query: Tensor, key: Tensor, value: Tensor, has_heads: bool) -> None:
+    if (
+        min(query.ndim, key.ndim, value.ndim) < (3 if has_heads else 2)
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
+        front = "..., heads" if has_heads else "..."
+        raise ValueError(
+            f"query, key and value must have shapes [{front}, L, E], [{front}, S, E] and [{front}, S, V], "
+            f"got {tuple(query.shape)}, {tuple(key.shape)} and {tuple(value.shape)}"
+        )
+    if not (query.is_floating_point() and key.is_floating_point() and value.is_floating_point()):
+        raise TypeError(f"query, key and value must be floating, got {query.dtype}, {key.dtype} and {value.dtype}")
 
 
 def _per_query_head(shared: Tensor, heads: int) -> Tensor:
