@@ -41,5 +41,6 @@ def seed(value: Any) -> None:
     if value is None or (isinstance(value, int) and not isinstance(value, bool)):
         return
     dtype, shape = str(getattr(value, "dtype", type(value).__name__)), tuple(getattr(value, "shape", ()))
-    if not ((shape == () and ("int" in dtype or "key" in dtype)) or (shape == (2,) and dtype == "uint32")):
+    is_raw_key = shape == (2,) and dtype == "uint32" and type(value).__module__.startswith("jax")
+    if not (is_raw_key or (shape == () and ("int" in dtype or "key" in dtype))):
         raise TypeError(f"seed must be an int, a 0-d integer array or a JAX key, got {dtype} of shape {shape}")

@@ -107,3 +107,12 @@ print(jax.jit(jax.grad(lambda x: fy.sparsemax_loss(x, [0, 0], reduction="sum")))
 """
     output = processes.run(processes.without("torch", "array_api_compat") + script, JAX_NUM_CPU_DEVICES=2)
     assert output == "[[-0.25, 0.25, 0.0], [-1.0, 1.0, 0.0]]"
+
+
+@pytest.mark.parametrize("adopt", [np.asarray, torch.tensor])
+def test_a_seed_draws_the_same_for_scores_of_any_framework(adopt):
+    sample = fy.Gibbs(fy.OneOfK()).sample
+    for seed in (jax.random.key(1), jax.random.PRNGKey(2), np.int64(2**40 + 1), torch.tensor(2**40 + 2)):
+        np.testing.assert_array_equal(sample(adopt(X), 5, seed=seed), sample(jnp.asarray(X), 5, seed=seed))
+    with pytest.raises(TypeError, match="seed"):
+        sample(adopt(X), 5, seed=np.array([0, 1], np.uint32))

@@ -79,8 +79,11 @@ class Batch:
         backend, like = self.backend, self.scores[0]
         if isinstance(seed, int):
             words = backend.adopt([seed & (2**31 - 1), (seed >> 31) & (2**31 - 1)], like)
+        elif seed is None:
+            words = backend.seed_words(None, like)
         else:
-            words = backend.seed_words(seed, like)
+            # Only its own framework can read a key, or a 64-bit seed without cutting it short.
+            words = backend.adopt(backend_of(seed).seed_words(seed, like), like)
         numbers = self.arange(like.shape[0])[:, None]
         words = self.xp.broadcast_to(cast(backend, words, numbers.dtype), (like.shape[0], 2))
         return self.xp.concat([words, numbers], axis=1)

@@ -39,7 +39,7 @@ class Backend(Protocol):
         """A context without warnings about arithmetic on infinities."""
 
     def seed_words(self, seed: Any, like: Tensor) -> Tensor:
-        """Two integers for a seed that is None, an array or a key."""
+        """Two integers for this framework's array or key; for None, fresh ones beside `like`."""
 
     def run(self, routine: Routine, arrays: Sequence[Tensor]) -> Tensors:
         """A routine's results, without derivatives."""

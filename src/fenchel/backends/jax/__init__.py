@@ -52,8 +52,8 @@ def quiet() -> contextlib.AbstractContextManager[Any]:
 def seed_words(seed: Any, like: Tensor) -> Tensor:
     if seed is None:
         raise ValueError("seed must be an int or a key for JAX arrays, since JAX has no global generator; got None")
-    if np.ndim(seed) == 0 and kind(adopt(seed)) == "i":
-        seed = adopt(seed).astype(int)
+    if seed.ndim == 0 and kind(seed) == "i":
+        seed = seed.astype(int)
         return jnp.stack([seed, seed >> 31]) & (2**31 - 1)
     return jax.random.randint(seed, (2,), 0, 2**31 - 1)
 

@@ -58,7 +58,7 @@ def seed_words(seed: Any, like: Tensor) -> Tensor:
     # A tensor, since `compile` and `checkpoint` must see the draw.
     if seed is None:
         return torch.randint(2**31, (2,), device=like.device)
-    seed = adopt(seed, like).long()
+    seed = seed.long()
     return torch.stack([seed, seed >> 31]) & (2**31 - 1)
 
 
