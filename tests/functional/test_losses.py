@@ -107,3 +107,20 @@ def test_a_large_half_precision_distribution_is_accepted():
 def test_bad_arguments_are_named(target, options, name):
     with pytest.raises((TypeError, ValueError), match=name):
         fy.entmax_loss(torch.zeros(2, 4), target, **options)
+
+
+@pytest.mark.parametrize("target", [[0], [[1.0, 0.0]]], ids=["class", "distribution"])
+@pytest.mark.parametrize(
+    ("weight", "smoothing", "expected"), [(None, 1, INF), ([1, 2], 1, INF), ([1, 2], 0.1, INF), ([0, 1], 0, 0)]
+)
+def test_nothing_allowed_is_a_forbidden_target_under_every_option(target, weight, smoothing, expected):
+    scores = torch.full((1, 2), -INF, requires_grad=True)
+    loss = fy.entmax_loss(scores, target, weight=weight, label_smoothing=smoothing)
+    assert loss == expected
+    assert torch.autograd.grad(loss, scores)[0].tolist() == [[0, 0]]
+
+
+def test_without_examples_or_classes_the_loss_is_zero():
+    assert fy.entmax_loss(torch.zeros(0, 3), []) == 0
+    assert fy.Gini().loss(torch.zeros(0, 3), []).shape == (0,)
+    assert fy.entmax_loss(torch.zeros(2, 0), [-100, -100], label_smoothing=0.1) == 0

@@ -241,3 +241,28 @@ def test_euclidean_is_least_squares_even_far_from_the_origin():
     assert fy.Euclidean().loss(scores, target) == 2.5
     np.testing.assert_array_equal(fy.Euclidean(-2, 2, strength=2).predict([9.0, -3.0, -np.inf]), [2, -1.5, 0])
     assert fy.Euclidean(1, 2).conjugate([-np.inf, 1.0]) == -np.inf
+
+
+def test_large_scores_do_not_swallow_the_cost():
+    scores = np.float32([1e8, 1e8])
+    assert fy.MAP(fy.OneOfK()).loss(scores, 0, cost=1) == 1
+    assert fy.Gini().loss(scores, 0, cost=1) == 1
+
+
+def test_a_numpy_scalar_as_strength_changes_no_dtype_and_no_digit():
+    assert fy.Shannon(strength=np.float64(2)).penalty(np.float32([0.5, 0.5])).dtype == np.float32
+    assert fy.Renyi(0.3, strength=np.float32(2)).penalty([0.5, 0.5]) == pytest.approx(-2 * math.log(2), abs=1e-14)
+
+
+def test_each_of_several_alphas_has_its_margin():
+    assert fy.Tsallis([[1.5], [1.0]]).margin.tolist() == [[2], [math.inf]]
+
+
+def test_a_separable_function_may_write_to_its_argument():
+    def h(p):
+        p[p == 0] = 1
+        return -p * np.log(p)
+
+    shannon = fy.Separable(h, lambda p: -1 - np.log(p))
+    assert shannon.margin == math.inf
+    assert shannon.conjugate([0.0, 0.0, -math.inf]) == pytest.approx(math.log(2))

@@ -114,9 +114,10 @@ def _scaled(batch: Batch, factor: Tensor, losses: Tensor) -> Tensor:
 
 
 def _uniform(batch: Batch) -> Tensor:
-    """The uniform distribution over each row's allowed classes."""
+    """The uniform distribution over each row's allowed classes; over all if there is none, so that it is forbidden."""
     allowed = cast(batch.backend, batch.scores[0] != -batch.xp.inf, batch.scores[0].dtype)
-    return allowed / batch.xp.clip(batch.total(allowed), min=1)[:, None]
+    count = batch.total(allowed)[:, None]
+    return batch.xp.where(count == 0, 1 / max(allowed.shape[1], 1), allowed / batch.xp.clip(count, min=1))
 
 
 def _distribution_losses(
@@ -145,11 +146,11 @@ def _class_losses(
     losses = entropy._operands(batch).with_context(labels).conjugate(ClassLoss(entropy._primitive, ignore_index))
     is_kept = labels != ignore_index
     shares = cast(batch.backend, is_kept, losses.dtype)
-    if weights is None and not smoothing:
+    if (weights is None and not smoothing) or batch.shapes[0] == (0,):
         return losses, shares
     classes = xp.where((labels >= 0) & (labels < batch.shapes[0][0]), labels, 0)
     if weights is not None:
-        shares = shares * xp.take(weights, classes, axis=0)
+        shares = xp.where(is_kept, xp.take(weights, classes, axis=0), 0)
     if not smoothing:
         return _scaled(batch, shares, losses), shares
     # The scores of ignored examples are never read.

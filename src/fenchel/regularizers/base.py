@@ -129,7 +129,8 @@ class Regularizer:
         conjugate = self._conjugate(batch)
         target_score, is_forbidden = finite_inner(batch, batch.scores, point)
         gap = conjugate + self._penalty(batch, point) - target_score
-        return batch.xp.where(is_forbidden & ~batch.xp.isnan(conjugate), batch.xp.inf, gap)
+        is_infinite = (is_forbidden & ~batch.xp.isnan(conjugate)) | (conjugate == -batch.xp.inf)
+        return batch.xp.where(is_infinite, batch.xp.inf, gap)
 
 
 def finite_inner(batch: Batch, scores: Tensors, point: Tensors) -> tuple[Tensor, Tensor]:

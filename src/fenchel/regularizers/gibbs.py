@@ -43,7 +43,7 @@ class Gibbs(Structured):
         batch = self.structure._centred(narrow.widened())
         with batch.backend.quiet():
             conjugate = self._conjugate(batch)
-            entropy = (conjugate - finite_inner(batch, batch.scores, self._predict(batch))[0]) / self.strength
+            entropy = (conjugate - finite_inner(batch, batch.scores, self._predict(batch))[0]) / float(self.strength)
             return narrowed(narrow, batch.xp.where(conjugate == -batch.xp.inf, 0, entropy))
 
     def kl(self, scores: Any, other: Any) -> Tensor:
@@ -59,7 +59,7 @@ class Gibbs(Structured):
             batch, rival = self.structure._centred(batch), self.structure._centred(rival)
             mine, theirs, marginals = self._conjugate(batch), self._conjugate(rival), self._predict(batch)
             shift = finite_inner(batch, rival.scores, marginals)[0] - finite_inner(batch, batch.scores, marginals)[0]
-            divergence = (theirs - mine - shift) / self.strength
+            divergence = (theirs - mine - shift) / float(self.strength)
             is_number = ~(xp.isnan(mine) | xp.isnan(theirs))
             divergence = xp.where(self._escapes(batch, rival) & is_number, xp.inf, divergence)
             return narrowed(narrow, xp.where((mine == -xp.inf) & is_number, 0, divergence))

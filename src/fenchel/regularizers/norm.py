@@ -42,7 +42,8 @@ class _NormFamily(Entropy):
 
     def _slope(self, batch: Batch, point: Tensors) -> Tensors:
         norm = self._norm(batch, point[0])[:, None]
-        return (float(self.strength) * norm ** (self._degree - 1) * safe_power(batch, point[0] / norm, self.q - 1),)
+        direction = safe_power(batch, point[0] / norm, float(self.q) - 1)
+        return (float(self.strength) * norm ** (self._degree - 1) * direction,)
 
 
 @dataclass(frozen=True)

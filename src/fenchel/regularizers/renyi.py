@@ -52,11 +52,12 @@ class Renyi(Entropy):
     def _penalty(self, batch: Batch, point: Tensors) -> Tensor:
         if self.beta == 1:
             return self._shannon._penalty(batch, point)
-        return float(self.strength / (self.beta - 1)) * batch.xp.log1p(self._excess_mass(batch, point[0]))
+        return float(self.strength) / (float(self.beta) - 1) * batch.xp.log1p(self._excess_mass(batch, point[0]))
 
     def _slope(self, batch: Batch, point: Tensors) -> Tensors:
         if self.beta == 1:
             return self._shannon._slope(batch, point)
-        factor = float(self.strength * self.beta / (self.beta - 1)) / (1 + self._excess_mass(batch, point[0]))
-        slope = factor[:, None] * safe_power(batch, point[0], float(self.beta) - 1)
+        beta = float(self.beta)
+        factor = float(self.strength) * beta / (beta - 1) / (1 + self._excess_mass(batch, point[0]))
+        slope = factor[:, None] * safe_power(batch, point[0], beta - 1)
         return (batch.xp.where(point[0] <= 0, -math.inf, slope),)

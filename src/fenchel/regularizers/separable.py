@@ -82,7 +82,7 @@ def _on_grid(name: str, function: Function) -> Array:
     if not callable(function):
         raise TypeError(f"{name} must be a function of a NumPy array, got {function!r}")
     try:
-        values = apply(function, _GRID.copy())
+        values = apply(function, _GRID)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must map a NumPy array to an array of the same shape: {error}") from error
     if not np.isfinite(values).all():

@@ -93,10 +93,10 @@ class SmoothedDP(Structured):
             error = NotImplementedError if isinstance(self.entropy, Regularizer) else TypeError
             raise error(f"entropy must be Shannon() or Gini(), got {self.entropy!r}")
         # Raises now if the structure is no dynamic program.
-        self.structure._gini_program(self.entropy.strength)
+        self.structure._gini_program(float(self.entropy.strength))
 
     @property
     def _primitive(self) -> Primitive:
         if isinstance(self.entropy, Shannon):
-            return self.structure._gibbs(self.entropy.strength)
-        return self.structure._gini_program(self.entropy.strength)
+            return self.structure._gibbs(float(self.entropy.strength))
+        return self.structure._gini_program(float(self.entropy.strength))

@@ -8,7 +8,7 @@ from typing import Any
 from fenchel import arguments
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor, Tensors
-from fenchel.backends.select import cast
+from fenchel.backends.select import backend_of, cast
 from fenchel.kernels.simplex.classes import Argmax, SimplexConjugate
 from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
 from fenchel.regularizers.entropy import Entropy
@@ -26,7 +26,11 @@ class TsallisFamily(Entropy):
     def margin(self) -> Any:
         """strength / (α - 1)."""
         alpha = self._alpha
-        return math.inf if isinstance(alpha, float) and alpha == 1 else self.strength / (alpha - 1)
+        if isinstance(alpha, float):
+            return math.inf if alpha == 1 else float(self.strength) / (alpha - 1)
+        backend = backend_of(alpha)
+        with backend.quiet():
+            return float(self.strength) / (backend.adopt(alpha) - 1)
 
     @property
     def _primitive(self) -> SimplexConjugate:
@@ -55,14 +59,14 @@ class TsallisFamily(Entropy):
     def _terms(self, batch: Batch, probabilities: Tensor) -> Tensor:
         """What each of `[rows, any]` probabilities adds to Ω."""
         alpha = self._checked_alpha(batch)
-        return probabilities * _deformed_log(batch.xp, probabilities, alpha) * (self.strength / alpha)
+        return probabilities * _deformed_log(batch.xp, probabilities, alpha) * (float(self.strength) / alpha)
 
     def _penalty(self, batch: Batch, point: Tensors) -> Tensor:
         return batch.total(self._terms(batch, point[0]))
 
     def _slope(self, batch: Batch, point: Tensors) -> Tensors:
         xp, alpha = batch.xp, self._checked_alpha(batch)
-        slope = self.strength * (_deformed_log(xp, point[0], alpha) + 1 / alpha)
+        slope = float(self.strength) * (_deformed_log(xp, point[0], alpha) + 1 / alpha)
         return (xp.where((point[0] <= 0) & (alpha == 1), -xp.inf, slope),)
 
 

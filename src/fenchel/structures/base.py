@@ -58,7 +58,8 @@ class Structure(Domain):
         shape, kind = self._polytope.labels(batch.shapes)
         labels = batch.rows(name, decoded, shape, broadcast=False)
         found = batch.backend.kind(labels)
-        if kind == "index" and found == "i":
+        # An empty list comes as floats.
+        if kind == "index" and (found == "i" or 0 in tuple(labels.shape)):
             return batch.as_indices(labels)
         if kind == "bool" and found != "f":
             return labels if found == "b" else self._as_path(batch, labels)

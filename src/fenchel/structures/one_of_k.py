@@ -38,11 +38,16 @@ class OneOfK(Structure):
 
     def _is_decoded(self, batch: Batch, target: Any) -> bool:
         array = match("target", target, batch.scores[0])
-        return batch.backend.kind(array) != "f" and array.ndim != len(batch.shape) + 1
+        may_be_classes = batch.backend.kind(array) != "f" or 0 in tuple(array.shape)
+        return may_be_classes and array.ndim != len(batch.shape) + 1
 
     def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
         in_range = guard_range(batch, name, point[0], 0, 1, tolerance)
         return in_range * guard_sums(batch, f"{name} must sum to 1", batch.total(point[0]), 1, tolerance)
+
+    def _charged(self, batch: Batch, target: Tensors, cost: float) -> Batch:
+        # Large scores would round the cost away.
+        return super()._charged(self._centred(batch), target, cost)
 
     def _centred(self, batch: Batch) -> Batch:
         xp, scores = batch.xp, batch.scores[0]

@@ -20,7 +20,8 @@ _STEP = 1e-6
 def apply(function: Function, p: Array) -> Array:
     """A user's function at float64 points. Where 0 · log 0 or the like gives NaN at an end, its limit."""
     with np.errstate(all="ignore"):
-        values = np.broadcast_to(np.asarray(function(p), float), p.shape)
+        # The copy lets it work in place, as in `p[p == 0] = 1` before a logarithm.
+        values = np.broadcast_to(np.asarray(function(p.copy()), float), p.shape)
         if (undefined := np.isnan(values) & ((p == 0) | (p == 1))).any():
             values = values.copy()
             values[undefined] = function(np.clip(p[undefined], _TINY, 1 - _ROUNDING / 2))
