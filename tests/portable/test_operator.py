@@ -37,9 +37,13 @@ def test_a_fused_kernel_takes_over_one_primitive_on_one_device(device, monkeypat
     calls = []
 
     class Fused(EntmaxForm):
-        def shifted(self, scores, peak, want_gradient):
-            calls.append(scores[0].device.type)
-            return super().shifted(scores, peak, want_gradient)
+        def predict(self, scores, context):
+            calls.append("predict")
+            return super().predict(scores, context)
+
+        def loss(self, *arguments):
+            calls.append("loss")
+            return super().loss(*arguments)
 
     monkeypatch.setitem(forms.FUSED, device, {Entmax: Fused})
     scores = torch.tensor([[0.0, 0.0]], device=device)
@@ -47,7 +51,7 @@ def test_a_fused_kernel_takes_over_one_primitive_on_one_device(device, monkeypat
     assert fy.sparsemax_loss(scores, [0]).item() == 0.25
     fy.sparsemax(scores.to("meta"))
     fy.Renyi(0.5).predict(scores)
-    assert calls == [device, device]
+    assert calls == ["predict", "loss"]
 
 
 def test_one_compiled_graph_serves_every_length(device):
