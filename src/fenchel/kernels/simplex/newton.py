@@ -68,40 +68,41 @@ def _sums(work: Array, first: int, count: int, high: Vector, low: Vector, excess
 
 # Each `_*_step` gives 1 - 1 / norm from the mass, and the largest step after which τ is exact.
 @inline
-def _linear_step(mass: Vector, excess: Vector, error: float) -> tuple[Vector, Vector]:
-    return (mass - 1) / mass, simd.splat(mass, error)
+def _linear_step(mass: Vector, excess: Vector, classes: float) -> tuple[Vector, Vector]:
+    return (mass - 1) / mass, simd.splat(mass, simd.epsilon(mass) / classes)
 
 
 @inline
-def _square_step(mass: Vector, excess: Vector, error: float) -> tuple[Vector, Vector]:
-    return (mass - 1) / (mass + simd.sqrt(mass)), simd.sqrt(simd.splat(mass, error))
+def _square_step(mass: Vector, excess: Vector, classes: float) -> tuple[Vector, Vector]:
+    return (mass - 1) / (mass + simd.sqrt(mass)), simd.sqrt(simd.splat(mass, simd.epsilon(mass) / classes))
 
 
 @inline
-def _power_step(mass: Vector, excess: Vector, error: float) -> tuple[Vector, Vector]:
-    last = simd.power(simd.splat(mass, error), simd.maximum(excess, 0.5))
+def _power_step(mass: Vector, excess: Vector, classes: float) -> tuple[Vector, Vector]:
+    last = simd.power(simd.splat(mass, simd.epsilon(mass)), simd.maximum(excess, 0.5))
+    last *= simd.power(simd.splat(mass, 1 / classes), excess)
     return -simd.expm1(-excess * simd.log(mass)), excess * last
 
 
 @inline
 def _climb(
-    work: Array, count: int, is_one_row: bool, excess: Vector, terms: Any, step: Any, halley_passes: int
+    work: Array, count: int, is_one_row: bool, excess: Vector, terms: Any, step: Any, has_bend: bool
 ) -> Triple:
     """Return τ as `high` and `low`, and the conjugate over the strength."""
     rounding = simd.epsilon(work)
-    error = rounding / max(1, count * simd.lanes(work) if is_one_row else count)
+    classes = float(max(1, count * simd.lanes(work) if is_one_row else count))
     high, low, value = simd.splat(work, -1), simd.splat(work, 0), simd.splat(work, 0)
     floor, is_open = high, high == high
     # The root for some of the scores is a lower bound, and a close one if they are the largest.
-    is_warmed = not is_one_row and count >= 32 and halley_passes == 0
+    is_warmed = not is_one_row and count >= 32
     first_maximum, maxima = group_maxima(work, count) if is_warmed else (0, 0)
-    for number in range(-_WARM_PASSES * is_warmed, _MOST_PASSES):
+    for number in range((has_bend - _WARM_PASSES) * is_warmed, _MOST_PASSES):
         if is_one_row:
             count = keep_above(work, count, floor)
         first, size = (first_maximum, maxima) if number < 0 else (0, count)
         mass, slope, power, bend = _sums(work, first, size, high, low, excess, terms)
         mass, slope = across(mass, is_one_row), across(slope, is_one_row)
-        share, last_step = step(mass, excess, error)
+        share, last_step = step(mass, excess, classes)
         # A long step could overshoot by its rounding, and leave nothing above the threshold.
         rise = simd.where(is_open & (mass > 0), share * mass / slope * simd.where(share > 0.99, 0.999, 1), 0)
         # The dual objective, which is flat at the root, less the gain of this step.
@@ -110,7 +111,7 @@ def _climb(
         if number >= 0:
             is_open &= (abs(rise) > last_step) & (abs(mass - 1) > 8 * rounding)
         floor = simd.where(is_open, high + 0.99 * rise + 4 * rounding * high, 2)
-        if 0 <= number < halley_passes:
+        if has_bend and number < 2:
             # Halley's correction saves a pass. It may overshoot, so it stays short of τ = 0.
             curvature = (1 / excess - 1) * (across(bend, is_one_row) / slope - slope / mass)
             correction = simd.minimum(simd.maximum(rise * curvature / 2, 0), 0.5)
@@ -125,17 +126,17 @@ def _climb(
 
 @inline
 def _solve_linear(work: Array, count: int, is_one_row: bool, excess: Vector) -> Triple:
-    return _climb(work, count, is_one_row, excess, _linear_terms, _linear_step, 0)
+    return _climb(work, count, is_one_row, excess, _linear_terms, _linear_step, False)
 
 
 @inline
 def _solve_square(work: Array, count: int, is_one_row: bool, excess: Vector) -> Triple:
-    return _climb(work, count, is_one_row, excess, _square_terms, _square_step, 0)
+    return _climb(work, count, is_one_row, excess, _square_terms, _square_step, False)
 
 
 @inline
 def _solve_power(work: Array, count: int, is_one_row: bool, excess: Vector) -> Triple:
-    return _climb(work, count, is_one_row, excess, _power_terms, _power_step, 2)
+    return _climb(work, count, is_one_row, excess, _power_terms, _power_step, True)
 
 
 @inline

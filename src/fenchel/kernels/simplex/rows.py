@@ -30,12 +30,12 @@ def solve_all_rows(
     """Run a kernel that wraps `solve_rows`. `nanoseconds` is its rough time per score."""
     rows, classes = scores.shape
     settings = np.empty((2, rows), scores.dtype)
-    settings[0], settings[1] = parameter, np.minimum(scale, np.finfo(scores.dtype).max)
+    settings[0], settings[1] = parameter, scale
     summary = np.empty((2, rows), scores.dtype)
     out = np.empty((rows if want_gradient else 0, classes), scores.dtype)
     over_rows(kernel, rows, nanoseconds * (classes + 8), scores, settings, summary, out, step=_ROW_STEP)
-    peak, value = summary.astype(np.float64)
-    return peak, Solution(value, (out,) if want_gradient else ())
+    summary = summary.astype(np.float64)
+    return summary[0], Solution(summary[1], (out,) if want_gradient else ())
 
 
 @inline
@@ -152,6 +152,8 @@ def solve_rows(
     for row in range(start, stop, together):
         rows = min(together, stop - row)
         parameter, scale = simd.load_part(settings, (0, row), rows, 1), simd.load_part(settings, (1, row), rows, 1)
+        # A scale that overflowed would turn the peak's own zero into NaN.
+        scale = simd.minimum(scale, 1e38 if scores.itemsize == 4 else 1e308)
         if is_one_row:
             parameter, scale = _spread(parameter, 0), _spread(scale, 0)
             _copy(scores, row, work)
