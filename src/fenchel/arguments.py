@@ -10,7 +10,7 @@ def number(
     name: str, value: Any, *, above: float | None = None, least: float | None = None, finite: bool = True
 ) -> float:
     """`value` as a float, if it is a real number `above` one bound and at `least` the other."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be a Python number, got {type(value).__name__}")
     real = float(value)
     if above is not None and not real > above:
@@ -23,7 +23,7 @@ def number(
 
 
 def integer(name: str, value: Any, *, least: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
     if least is not None and int(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")

@@ -72,7 +72,7 @@ class Batch:
         return self.as_indices(lengths)
 
     def as_indices(self, array: Tensor) -> Tensor:
-        return cast(self.backend, array, self.arange(0).dtype)
+        return cast(self.backend, array, self.backend.index_dtype())
 
     def seeds(self, seed: Any) -> Tensor:
         """`[rows, 3]` integers for `kernels.random.stream`: two words of seed and the row's number."""

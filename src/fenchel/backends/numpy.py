@@ -29,6 +29,10 @@ def default_float() -> Any:
     return np.float64
 
 
+def index_dtype() -> Any:
+    return np.int64
+
+
 def widest_float(like: Tensor) -> Any:
     return np.float64
 

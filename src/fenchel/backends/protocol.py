@@ -30,6 +30,9 @@ class Backend(Protocol):
     def default_float(self) -> Any:
         """The dtype that integer scores become."""
 
+    def index_dtype(self) -> Any:
+        """The dtype of labels and lengths."""
+
     def widest_float(self, like: Tensor) -> Any:
         """float64 wherever the framework and the device have it."""
 

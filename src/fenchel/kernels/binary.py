@@ -62,7 +62,7 @@ def _rows(
             left = (row + 1) * labels - at
             score = simd.load_part(scores, at, left, -np.inf)
             y = simd.load_part(target, at, left, 0) if len(target) else simd.splat(scores, 0)
-            p, term = _less_likely(abs(score) * (1 / strength), alpha)
+            p, term = _less_likely(abs(score) * min(1 / strength, 1e38 if scores.itemsize == 4 else 1e308), alpha)
             finite, gap = simd.where(score > -np.inf, score, 0), simd.where(score > 0, 1 - y, -y)
             if len(target):
                 penalty, derivative = _penalty(y, alpha)

@@ -41,6 +41,10 @@ def default_float() -> Any:
     return jnp.result_type(float)
 
 
+def index_dtype() -> Any:
+    return jnp.result_type(int)
+
+
 def widest_float(like: Tensor) -> Any:
     return jnp.result_type(float)
 

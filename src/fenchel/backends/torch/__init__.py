@@ -42,6 +42,10 @@ def default_float() -> Any:
     return torch.get_default_dtype()
 
 
+def index_dtype() -> Any:
+    return torch.int64
+
+
 def widest_float(like: Tensor) -> Any:
     return torch.float32 if like.device.type == "mps" else torch.float64
 

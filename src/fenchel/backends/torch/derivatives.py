@@ -4,11 +4,11 @@
 silently gives zeros.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch._functorch.utils import unwrap_dead_wrappers
 
 from fenchel.backends.protocol import TOO_DEEP, Tensor, Tensors
 from fenchel.backends.torch.operator import launch
@@ -28,10 +28,13 @@ class _Run(torch.autograd.Function):
 
     @classmethod
     def call(cls, routine: Any, *arrays: Tensor) -> Tensors:
-        is_recorded = torch.is_grad_enabled() and any(array.requires_grad for array in arrays)
-        if not (is_recorded or _in_forward_mode() or torch._C._are_functorch_transforms_active()):
-            return cls.forward(routine, *arrays)
+        """`apply`, without the steps that this call does not need: they take longer than a small kernel."""
         apply: Callable[..., Tensors] = cls.apply
+        if not torch._C._are_functorch_transforms_active():
+            arrays = unwrap_dead_wrappers(arrays)
+            if not (_in_forward_mode() or (torch.is_grad_enabled() and any(each.requires_grad for each in arrays))):
+                return cls.forward(routine, *arrays)
+            apply = super(torch.autograd.Function, cls).apply  # type: ignore[misc]
         return apply(routine, *arrays)
 
     @classmethod
@@ -189,11 +192,6 @@ class _Opaque(_Run):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
         raise NotImplementedError(TOO_DEEP)
-
-
-# `apply` inspects `forward` on every call, which takes longer than a small kernel unless it is cached.
-for _forward in (_Run.forward, _Predict.forward):
-    vars(_forward)["__signature__"] = inspect.signature(_forward)
 
 
 def _run(routine: Any, arity: int, *arrays: Tensor) -> Tensors:

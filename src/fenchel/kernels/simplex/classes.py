@@ -56,7 +56,8 @@ class SimplexConjugate(Primitive):
 
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
         peak, solution = self.solve_shifted(scores, want_gradient)
-        return solution._replace(value=np.where(np.isfinite(peak), peak + solution.value, peak))
+        np.add(peak, solution.value, out=peak, where=np.isfinite(peak))
+        return Solution(peak, solution.gradient)
 
 
 @dataclass(frozen=True)

@@ -80,14 +80,12 @@ def _square_step(mass: Vector, excess: Vector, classes: float) -> tuple[Vector, 
 @inline
 def _power_step(mass: Vector, excess: Vector, classes: float) -> tuple[Vector, Vector]:
     last = simd.power(simd.splat(mass, simd.epsilon(mass)), simd.maximum(excess, 0.5))
-    last *= simd.power(simd.splat(mass, 1 / classes), excess)
+    last *= 2.5 * simd.power(simd.splat(mass, 1 / classes), excess)
     return -simd.expm1(-excess * simd.log(mass)), excess * last
 
 
 @inline
-def _climb(
-    work: Array, count: int, is_one_row: bool, excess: Vector, terms: Any, step: Any, has_bend: bool
-) -> Triple:
+def _climb(work: Array, count: int, is_one_row: bool, excess: Vector, terms: Any, step: Any, has_bend: bool) -> Triple:
     """Return τ as `high` and `low`, and the conjugate over the strength."""
     rounding = simd.epsilon(work)
     classes = float(max(1, count * simd.lanes(work) if is_one_row else count))

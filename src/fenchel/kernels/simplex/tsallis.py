@@ -41,7 +41,7 @@ class Entmax(SimplexConjugate):
             kernel, _, nanoseconds = _CLOSED_FORMS.get(self.alpha, _GENERAL)
             scale = (excess or 1) / self.strength
             peak, solution = solve_all_rows(kernel, scores[0], excess, scale, want_gradient, nanoseconds)
-        return peak, solution._replace(value=solution.value * self.strength)
+        return peak, Solution(solution.value * self.strength, solution.gradient)
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
         if self.alpha > 2:
