@@ -95,6 +95,17 @@ def test_long_float32_gradients_keep_their_accuracy(length, gamma):
         assert (mine - exact).abs().max() < 1e-3 * exact.abs().max()
 
 
+@pytest.mark.parametrize("gamma", [0.01, 1.0, 100.0])
+def test_float32_divergence_resolves_nearly_equal_series(gamma):
+    x = torch.linspace(0, 9, 200).sin()[:, None]
+    y = (x + torch.tensor([1, 0.1, 1e-2, 1e-3])[:, None, None] * draw((200, 1))[0]).float()
+    narrow, wide = (
+        value_and_gradient(y, x, gamma, divergence=True, dtype=dtype) for dtype in (torch.float32, torch.float64)
+    )
+    assert_allclose(narrow[0], wide[0], rtol=1e-3)
+    assert ((narrow[1] - wide[1]).norm(dim=(1, 2)) < 1e-2 * wide[1].norm(dim=(1, 2))).all()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("divergence", [False, True])
 def test_a_padded_batch_with_a_band_is_each_pair_alone(dtype, divergence):

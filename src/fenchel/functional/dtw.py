@@ -6,13 +6,15 @@ from typing import Any
 from fenchel import arguments
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor
-from fenchel.backends.select import as_floats
+from fenchel.backends.select import as_floats, cast
 from fenchel.kernels import capacity
 from fenchel.kernels.alignment.dtw import SoftDtw
 from fenchel.structures.alignment import checked_band
 
 # The zeros that go in and the alignment that comes out, each also in float64.
 _ALIGNMENT_BYTES_PER_CELL = 24
+# A divergence this small beside its terms has only about four digits left in float32.
+_CANCELLED = 1e-3
 
 
 def soft_dtw(
@@ -54,14 +56,7 @@ def soft_dtw(
         Blondel, Mensch and Vert, Differentiable Divergences Between Time Series, 2021.
     """
     primitive, batch = _primitive(gamma, band), _pairs(x, y, x_lengths, y_lengths)
-    value = batch.conjugate(primitive)
-    if divergence:
-        is_empty = (batch.context[0] == 0) | (batch.context[1] == 0)
-        lengths = [batch.xp.where(is_empty, 0, each) for each in batch.context]
-        own = [batch.backend.conjugate(primitive, (batch.scores[side],) * 2, (lengths[side],) * 2) for side in (0, 1)]
-        with batch.backend.quiet():
-            value = ((value - own[0]) + (value - own[1])) / 2
-    return batch.unflatten(value)
+    return batch.unflatten(_divergence(primitive, batch) if divergence else batch.conjugate(primitive))
 
 
 def soft_dtw_alignment(
@@ -85,11 +80,40 @@ def soft_dtw_alignment(
     first, second = batch.scores
     shape, device = (first.shape[0], first.shape[1], second.shape[1]), batch.backend.device(first)
     size = math.prod(shape) * _ALIGNMENT_BYTES_PER_CELL
-    if getattr(device, "type", "cpu") == "cpu" and not capacity.fits(size):
+    if _is_on_cpu(batch) and not capacity.fits(size):
         advice = "the result has every cell whatever the `band`, but `soft_dtw` with a `band` and its gradient do not"
         raise capacity.too_large(f"an alignment of shape {(*batch.shape, *shape[1:])}", size, advice)
     extra_costs = batch.xp.zeros(shape, dtype=first.dtype, device=device)
     return batch.unflatten(batch.with_scores(first, second, extra_costs).predict(primitive)[2], batch.dtype)
+
+
+def _divergence(primitive: SoftDtw, batch: Batch) -> Tensor:
+    """On the CPU, a float32 value that cancels is found again in float64. Its gradient needs no such care."""
+    backend, xp, (x, y) = batch.backend, batch.xp, batch.scores
+    with backend.quiet():
+        value, size = _difference(primitive, batch)
+        if not primitive.gamma or x.dtype == backend.widest_float(x) or not _is_on_cpu(batch):
+            return value
+        rough = backend.stop_gradient(value)
+        cancels = xp.abs(rough) < _CANCELLED * size
+        # Empty pairs cost nothing, which selects the others without a branch on the data.
+        lengths = tuple([xp.where(cancels, each, 0) for each in batch.context])
+        again = Batch((backend.stop_gradient(x), backend.stop_gradient(y)), lengths, batch.shape, batch.dtype)
+        exact = cast(backend, _difference(primitive, again.widened())[0], x.dtype)
+        return xp.where(cancels, exact + (value - rough), value)
+
+
+def _difference(primitive: SoftDtw, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The divergence, and the size of the terms that it subtracts."""
+    xp, value = batch.xp, batch.conjugate(primitive)
+    is_empty = (batch.context[0] == 0) | (batch.context[1] == 0)
+    lengths = [xp.where(is_empty, 0, each) for each in batch.context]
+    own = [batch.backend.conjugate(primitive, (batch.scores[side],) * 2, (lengths[side],) * 2) for side in (0, 1)]
+    return ((value - own[0]) + (value - own[1])) / 2, xp.abs(batch.backend.stop_gradient(value))
+
+
+def _is_on_cpu(batch: Batch) -> bool:
+    return getattr(batch.backend.device(batch.scores[0]), "type", "cpu") == "cpu"
 
 
 def _primitive(gamma: Any, band: Any) -> SoftDtw:
