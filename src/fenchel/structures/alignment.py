@@ -6,7 +6,6 @@ from typing import Any
 from fenchel import arguments
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor, Tensors
-from fenchel.kernels.alignment.band import radius
 from fenchel.kernels.alignment.polytope import AlignmentPaths
 from fenchel.kernels.alignment.smoothed import GibbsAlignment, GiniAlignment, SampleAlignments
 from fenchel.kernels.polytope import Polytope
@@ -64,20 +63,16 @@ class Alignment(Structure):
         )
 
     def _live(self, batch: Batch) -> Tensors:
-        i, j, n, m = _grid(batch)
-        band, shift = radius(checked_band(self.band), batch.shapes[0]), j - i
-        # Lengths that differ widen the band up to the diagonal through the last cell.
-        in_band = ((shift >= -band) | (shift >= m - n - band)) & ((shift <= band) | (shift <= m - n + band))
-        return ((i < n) & (j < m) & in_band,)
+        return (AlignmentPaths(checked_band(self.band)).live(batch.arange, batch.shapes[0], batch.context),)
 
     def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
         xp, (mass,) = batch.xp, point
         guard = guard_range(batch, name, mass, 0, 1, tolerance)
         if 0 in batch.shapes[0]:
             return guard
-        i, j, n, m = _grid(batch)
-        live = self._live(batch)[0]
-        ends = xp.where(live & ((i + j == 0) | (i + j == n + m - 2)), mass, 1)
+        diagonal = batch.arange(mass.shape[1])[:, None] + batch.arange(mass.shape[2])
+        live, last = self._live(batch)[0], (batch.context[0] + batch.context[1] - 2)[:, None, None]
+        ends = xp.where(live & ((diagonal == 0) | (diagonal == last)), mass, 1)
         guard = guard * guard_sums(batch, f"{name} must be 1 in the first and the last cell", ends, 1, tolerance)
         for axis, line in ((2, "row"), (1, "column")):
             sums = xp.sum(mass, axis=axis)
@@ -90,12 +85,6 @@ class Alignment(Structure):
 
 def checked_band(band: Any) -> int | None:
     return None if band is None else arguments.integer("band", band, least=0)
-
-
-def _grid(batch: Batch) -> Tensors:
-    """The row numbers, the column numbers and both lengths, each broadcasting to `[rows, n, m]`."""
-    n, m = batch.shapes[0]
-    return batch.arange(n)[:, None], batch.arange(m), *[lengths[:, None, None] for lengths in batch.context[:2]]
 
 
 def _antidiagonal_sums(xp: Any, grid: Tensor) -> Tensor:

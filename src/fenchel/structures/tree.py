@@ -8,7 +8,7 @@ from fenchel.backends.protocol import Tensor, Tensors
 from fenchel.kernels.polytope import BestVertex, Polytope
 from fenchel.kernels.primitive import Primitive, Routine
 from fenchel.kernels.tree.gibbs import MatrixTree
-from fenchel.kernels.tree.polytope import Arborescences
+from fenchel.kernels.tree.polytope import Arborescences, live_arcs
 from fenchel.kernels.tree.sampling import SampleTrees
 from fenchel.structures.base import Structure
 from fenchel.structures.domain import guard_range, guard_sums
@@ -62,9 +62,7 @@ class Tree(Structure):
         return batch.with_context(batch.lengths("lengths", self.lengths, words))
 
     def _live(self, batch: Batch) -> Tensors:
-        heads, lengths = batch.arange(batch.shapes[0][1]), batch.context[0][:, None, None]
-        words = heads[1:, None]
-        return ((words <= lengths) & (heads <= lengths) & (heads != words),)
+        return (live_arcs(batch.arange(batch.shapes[0][1]), batch.context[0]),)
 
     def _check_point(self, batch: Batch, name: str, point: Tensors, tolerance: float) -> Tensor:
         xp, arcs, lengths = batch.xp, point[0], batch.context[0]

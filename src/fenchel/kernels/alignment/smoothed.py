@@ -1,6 +1,6 @@
 """The smoothed dynamic programs on a grid. The context is the row and the column lengths."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +9,7 @@ import numpy as np
 from fenchel.kernels.alignment.operators import GINI, SHANNON
 from fenchel.kernels.alignment.polytope import AlignmentPaths
 from fenchel.kernels.alignment.program import Program
+from fenchel.kernels.masks import softened, undrowned
 from fenchel.kernels.primitive import Array, Arrays, Primitive, Result, Routine, Shape, Solution
 
 
@@ -20,14 +21,17 @@ class _SmoothedAlignment(Primitive):
     operator: ClassVar[int]
 
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
-        AlignmentPaths(self.band).check_context([scores[0].shape[1:]], context)
-        solution = Program(self.operator, self.strength, self.band).solve(_inputs(scores[0]), context, want_gradient)
-        return Solution(solution.value, solution.gradient[2:])
+        def solve(grids: Array) -> tuple[Array, Array]:
+            solution = Program(self.operator, self.strength, self.band).solve(_inputs(grids), context, want_gradient)
+            return solution.gradient[2] if want_gradient else np.empty(0), solution.value
+
+        masses, value = undrowned(solve, scores[0], _checked_cells(self.band, scores[0], context), self.strength)
+        return Solution(value, (masses,) if want_gradient else ())
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
-        AlignmentPaths(self.band).check_context([scores[0].shape[1:]], context)
+        grids = softened(scores[0], _checked_cells(self.band, scores[0], context), self.strength)
         program = Program(self.operator, self.strength, self.band)
-        return program.hvp(_inputs(scores[0]), context, _inputs(tangents[0]))[2:]
+        return program.hvp(_inputs(grids), context, _inputs(tangents[0]))[2:]
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,15 @@ class SampleAlignments(Routine):
 
     def run(self, *arrays: Array) -> Arrays:
         scores, lengths, seeds = arrays[0], arrays[1:3], arrays[3]
-        AlignmentPaths(self.band).check_context([scores.shape[1:]], lengths)
-        return (Program(SHANNON, self.strength, self.band).sample(_inputs(scores), lengths, seeds, self.count),)
+        grids = softened(scores, _checked_cells(self.band, scores, lengths), self.strength)
+        return (Program(SHANNON, self.strength, self.band).sample(_inputs(grids), lengths, seeds, self.count),)
+
+
+def _checked_cells(band: int | None, grids: Array, lengths: Arrays) -> Callable[[], Array]:
+    """Check the lengths, and return a function that marks the cells that are not padding."""
+    paths, shape = AlignmentPaths(band), grids.shape[1:]
+    paths.check_context([shape], lengths)
+    return lambda: paths.live(np.arange, shape, lengths)
 
 
 def _inputs(grids: Array) -> Arrays:

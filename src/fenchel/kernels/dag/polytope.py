@@ -8,6 +8,7 @@ import numpy as np
 from fenchel.kernels.compiler import kernel
 from fenchel.kernels.dag.best_path import best_path
 from fenchel.kernels.dag.graph import EDGE, HEAD, TAIL, sorted_graphs
+from fenchel.kernels.masks import undrowned
 from fenchel.kernels.polytope import Polytope
 from fenchel.kernels.primitive import Array, Arrays, Result, Routine, Shape, refuse
 from fenchel.kernels.threads import over_rows
@@ -40,10 +41,14 @@ class DagPaths(Polytope):
         )
 
     def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
-        rows, edges = scores[0].shape
-        paths, value = np.zeros((rows, edges), bool), np.empty(rows)
-        over_rows(_best_paths, rows, _NANOSECONDS_PER_EDGE * edges, scores[0], sorted_graphs(context[0]), paths, value)
-        return paths, value
+        (rows, edges), graphs = scores[0].shape, sorted_graphs(context[0])
+
+        def solve(edge_scores: Array) -> tuple[Array, Array]:
+            paths, value = np.zeros((rows, edges), bool), np.empty(rows)
+            over_rows(_best_paths, rows, _NANOSECONDS_PER_EDGE * edges, edge_scores, graphs, paths, value)
+            return paths, value
+
+        return undrowned(solve, scores[0], lambda: True)
 
     def parts(self, labels: Array, shapes: Sequence[Shape], context: Arrays) -> Arrays:
         return (np.where(labels, np.arange(labels.shape[1]), -1),)

@@ -9,6 +9,7 @@ import numpy as np
 from fenchel.kernels.dag.graph import sorted_graphs
 from fenchel.kernels.dag.polytope import DagPaths
 from fenchel.kernels.dag.program import product_rows, sample_rows, solve_rows
+from fenchel.kernels.masks import softened, undrowned
 from fenchel.kernels.primitive import Array, Arrays, Primitive, Result, Routine, Shape, Solution
 from fenchel.kernels.threads import over_rows
 
@@ -23,14 +24,18 @@ class SmoothedDag(Primitive):
     sparse: bool
 
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
-        value, flows = np.zeros(len(scores[0])), np.zeros(scores[0].shape if want_gradient else (0, 0))
-        _launch(solve_rows, scores[0], context[0], float(self.strength), self.sparse, value, flows)
+        def solve(edge_scores: Array) -> tuple[Array, Array]:
+            value, flows = np.zeros(len(edge_scores)), np.zeros(edge_scores.shape if want_gradient else (0, 0))
+            _launch(solve_rows, edge_scores, context[0], float(self.strength), self.sparse, value, flows)
+            return flows, value
+
+        flows, value = undrowned(solve, scores[0], lambda: True, self.strength)
         return Solution(value, (_finished(flows, value, scores[0]),) if want_gradient else ())
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
         value, products = np.zeros(len(scores[0])), np.zeros(scores[0].shape)
-        tangent = tangents[0].astype(np.float64, copy=False)
-        _launch(product_rows, scores[0], context[0], float(self.strength), self.sparse, value, products, tangent)
+        raised, tangent = softened(scores[0], lambda: True, self.strength), tangents[0].astype(np.float64, copy=False)
+        _launch(product_rows, raised, context[0], float(self.strength), self.sparse, value, products, tangent)
         return (_finished(products, value, scores[0]),)
 
 
@@ -47,7 +52,8 @@ class SampleDagPaths(Routine):
     def run(self, *arrays: Array) -> Arrays:
         scores, edges, seeds = arrays
         paths = np.zeros((len(scores), self.count, scores.shape[1]), bool)
-        _launch(sample_rows, scores, edges, float(self.strength), False, seeds, paths)
+        raised = softened(scores, lambda: True, self.strength)
+        _launch(sample_rows, raised, edges, float(self.strength), False, seeds, paths)
         return (paths,)
 
 

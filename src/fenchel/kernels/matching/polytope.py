@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fenchel.kernels.compiler import kernel
+from fenchel.kernels.masks import undrowned
 from fenchel.kernels.matching.assignment import assignment_scratch, best_columns
 from fenchel.kernels.polytope import Polytope, check_lengths
 from fenchel.kernels.primitive import Array, Arrays, Result, Shape, refuse
@@ -50,9 +51,17 @@ class Assignments(Polytope):
 
     def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
         examples, rows, columns = scores[0].shape
-        matched, value = np.full((examples, rows), -1), np.empty(examples)
-        over_rows(_decode, examples, 10 * rows * columns, scores[0], context[0], context[1], matched, value)
-        return matched, value
+
+        def solve(pairs: Array) -> tuple[Array, Array]:
+            matched, value = np.full((examples, rows), -1), np.empty(examples)
+            over_rows(_decode, examples, 10 * rows * columns, pairs, context[0], context[1], matched, value)
+            return matched, value
+
+        def live() -> Array:
+            n, m = context[0][:, None, None], context[1][:, None, None]
+            return (np.arange(rows)[:, None] < n) & (np.arange(columns) < m)
+
+        return undrowned(solve, scores[0], live)
 
     def parts(self, labels: Array, shapes: Sequence[Shape], context: Arrays) -> Arrays:
         rows = np.arange(labels.shape[1])

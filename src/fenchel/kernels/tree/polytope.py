@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fenchel.kernels.compiler import inline, kernel
+from fenchel.kernels.masks import undrowned
 from fenchel.kernels.polytope import Polytope, check_lengths
 from fenchel.kernels.primitive import Array, Arrays, Result, Shape, refuse
 from fenchel.kernels.threads import over_rows
@@ -52,13 +54,23 @@ class Arborescences(Polytope):
 
     def best(self, scores: Arrays, context: Arrays) -> tuple[Array, Array]:
         rows, words, _ = scores[0].shape
-        heads, value = np.full((rows, words), -1), np.empty(rows)
-        over_rows(_decode, rows, 3 * words**2, scores[0], context[0], self.single_root, heads, value)
-        return heads, value
+
+        def solve(arcs: Array) -> tuple[Array, Array]:
+            heads, value = np.full((rows, words), -1), np.empty(rows)
+            over_rows(_decode, rows, 3 * words**2, arcs, context[0], self.single_root, heads, value)
+            return heads, value
+
+        return undrowned(solve, scores[0], lambda: live_arcs(np.arange(words + 1), context[0]))
 
     def parts(self, labels: Array, shapes: Sequence[Shape], context: Arrays) -> Arrays:
         words = np.arange(labels.shape[1])
         return (np.where((words < context[0][:, None]) & (labels >= 0), words * shapes[0][1] + labels, -1),)
+
+
+def live_arcs(heads: Any, lengths: Any) -> Any:
+    """Which arcs are neither padding nor self-loops, in any framework. `heads` counts from 0 to n."""
+    words, lengths = heads[1:, None], lengths[:, None, None]
+    return (words <= lengths) & (heads <= lengths) & (heads != words)
 
 
 @inline

@@ -34,9 +34,10 @@ class SampleTrees(Routine):
         return (Result((self.count, shapes[0][0]), "index"),)
 
     def run(self, *arrays: Array) -> Arrays:
-        scores, lengths, seeds = arrays[0].astype(np.float64, copy=False), arrays[1], arrays[2]
+        partition, lengths, seeds = MatrixTree(self.single_root, self.strength), arrays[1], arrays[2]
+        scores = partition.softened(arrays[0], lengths).astype(np.float64, copy=False)
         rows, words, _ = scores.shape
-        solution = MatrixTree(self.single_root, self.strength).solve((scores,), (lengths,), self.single_root)
+        solution = partition.solve((scores,), (lengths,), self.single_root)
         lengths = np.where(np.isfinite(solution.value), lengths, 0)
         root_sums = np.cumsum(solution.gradient[0][:, :, 0], axis=1) if self.single_root else np.empty((0, 0))
         draws = np.full((rows, self.count, words), -1)
