@@ -52,7 +52,7 @@ def test_gibbs_and_viterbi_match_enumeration(scale, shared, dtype, tolerance):
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.lists(st.sampled_from([0, 1, -90, -150, -220, -240, -400, -800, -1e4, -np.inf]), min_size=24, max_size=24))
+@given(st.lists(st.sampled_from([0, 1, -90, -150, -230, -240, -400, -800, -1e4, -np.inf]), min_size=24, max_size=24))
 def test_gibbs_is_exact_around_the_point_of_underflow(entries):
     unary, transition = np.reshape(entries[:15], (5, 3)) * 1.0, np.reshape(entries[15:], (1, 3, 3)) * 1.0
     truth, omega = Enumeration(unary, transition, np.ones(5)), fy.Gibbs(fy.Chain())
@@ -79,6 +79,27 @@ def test_large_negative_numbers_used_as_masks_stay_on_the_fast_path(monkeypatch)
     expected = Enumeration(unary[0], transition[0], mask[0]).marginals()
     assert_allclose(found, expected, atol=1e-12)
     assert not found[expected == 0].any()
+
+
+@pytest.mark.parametrize("score", [-228.5, -229.3, -230.0, -230.5])
+def test_the_only_path_may_lie_at_the_edge_of_underflow(score):
+    scores = np.array([[0, score], [-np.inf, 0]]), np.where(np.eye(2) > 0, 0.0, -np.inf)
+    assert_allclose(flat(*fy.Gibbs(fy.Chain()).predict(scores)), [0, 1, 0, 1, 0, 0, 0, 1])
+
+
+@LAYOUTS
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_lowest_float_as_a_mask_leaves_the_entropy_and_its_gradient_alone(dtype, shared):
+    *scores, mask = draw(40, shared, batch=100, forbidden=0.25)
+    scores[0][..., 0], scores[1][..., 0, 0] = 0, 0
+    parts = [torch.tensor(np.maximum(part.astype(dtype), np.finfo(dtype).min), requires_grad=True) for part in scores]
+    entropy = fy.Gibbs(fy.Chain(mask=mask)).entropy(parts)
+    gradients = torch.autograd.grad(entropy.sum(), parts)
+    for row, example in enumerate(zip(*[part.astype(dtype) for part in scores], mask, strict=True)):
+        truth = Enumeration(*example)
+        assert_allclose(entropy[row].item(), truth.probabilities() @ (truth.log_partition() - truth.scores), atol=1e-6)
+        expected = -truth.covariance_times(np.nan_to_num(flat(*example[:2]), neginf=0))
+        assert_allclose(flat(gradients[0][row], gradients[1][row]), expected, atol=1e-6)
 
 
 @LAYOUTS

@@ -51,7 +51,9 @@ def _pull_changes(
         weight, change = simd.load(marginals, (step, target)) * scale, simd.load(changes, (step, target))
         for source in range(len(local)):
             probability, slope = _candidate(local, slopes, tangent, step, source, target)
-            flow = probability * change + curvature(probability, is_gini) * (slope - mean) * weight
+            # Slopes may overflow behind scores of `finfo.min`, where no path goes.
+            spread = simd.where(weight > 0, slope - mean, 0)
+            flow = probability * change + curvature(probability, is_gini) * spread * weight
             simd.store(flows, (source, target), flow)
     for source in range(len(local)):
         total = simd.splat(local, 0)

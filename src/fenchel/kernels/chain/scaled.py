@@ -7,7 +7,8 @@ With e and E the exponentials of the centred scores, and r_t = 1 / Σ a_t:
 The marginals are a_t ∘ b_t, and the counts E ∘ Σ a_{t-1} w_tᵀ. Nothing underflows, because every
 positive number is raised to a floor; so the zeros are exactly what is forbidden. Raising an entry
 of a_t by δ overstates the partition function by a share of at most δ b_t. An example where that
-could show is left to the log-space kernel.
+could show is left to the log-space kernel. A score whose own weight is floored counts as a
+constant: it may be as low as `finfo.min`, and an entropy multiplies it by its marginal.
 """
 
 import math
@@ -35,6 +36,9 @@ from fenchel.kernels.simd import Vector
 # A product of three floors is still a normal number.
 _FLOOR = 1e-100
 _LOG_FLOOR = math.log(_FLOOR)
+# A weight below this counts as floored, which leaves room for the rounding of exp.
+FLOORED = 2 * _FLOOR
+_LOG_NEAR_FLOOR = math.log(2 * FLOORED)
 _LARGEST_SAFE_B = 1e70
 # Smaller probabilities may be made of floors alone.
 _NEGLIGIBLE = 1e-80
@@ -61,7 +65,7 @@ def _floored(x: Vector) -> Vector:
 
 @subroutine
 def _to_weights(scores: Array, rows: int, peak: float, scale: float) -> bool:
-    """Exponentiate scores in place, and return whether any was floored."""
+    """Exponentiate scores in place, and return whether any may count as floored."""
     lowest = simd.splat(scores, 0)
     for at in range(0, rows * scores.shape[1], simd.lanes(scores)):
         score = simd.load(scores, at)
@@ -69,7 +73,7 @@ def _to_weights(scores: Array, rows: int, peak: float, scale: float) -> bool:
         lowest = simd.minimum(x, lowest)
         simd.store(scores, at, simd.where(score > -np.inf, simd.maximum(x, _LOG_FLOOR), score))
     exponentiate(scores, rows * scores.shape[1])
-    return bool(simd.smallest(lowest) < _LOG_FLOOR)
+    return bool(simd.smallest(lowest) < _LOG_NEAR_FLOOR)
 
 
 @subroutine
@@ -192,11 +196,12 @@ def solve_scaled(
 
 
 @subroutine
-def _multiply(rows: Array, factors: Array, count: int) -> None:
-    """Multiply `count` rows, entry by entry, into probabilities."""
+def _multiply(rows: Array, factors: Array, weights: Array, count: int) -> None:
+    """Multiply `count` rows, entry by entry, into the probabilities of the choices with these `weights`."""
     for at in range(0, count * rows.shape[1], simd.lanes(rows)):
         probability = simd.load(rows, at) * simd.load(factors, at)
-        simd.store(rows, at, simd.where(probability < _NEGLIGIBLE, 0, probability))
+        is_noise = (probability < _NEGLIGIBLE) | (simd.load(weights, at) < FLOORED)
+        simd.store(rows, at, simd.where(is_noise, 0, probability))
 
 
 @inline
@@ -209,11 +214,11 @@ def sum_pairs(tables: Scaled, steps: int) -> None:
 
 @inline
 def _write_gradient(example: int, steps: int, tables: Scaled, outputs: tuple[Array, Array]) -> None:
-    _multiply(tables.b, tables.a, steps)
+    _multiply(tables.b, tables.a, tables.e, steps)
     store_unary(tables.b, tables.positions, steps, outputs[0][example])
     if steps > 1:
         sum_pairs(tables, steps)
-        _multiply(tables.counts, tables.matrix, len(tables.counts))
+        _multiply(tables.counts, tables.matrix, tables.matrix, len(tables.counts))
         store_matrix(tables.counts, tables.positions[1], outputs[1][example])
 
 

@@ -15,7 +15,7 @@ from fenchel.kernels import simd
 from fenchel.kernels.chain.operators import inverse
 from fenchel.kernels.chain.products import add_outer_products, add_product
 from fenchel.kernels.chain.rows import copy_steps, fill_row, load_matrix, padded_rows, store_matrix, store_unary
-from fenchel.kernels.chain.scaled import Scaled, solve_scaled, sum_pairs, transpose
+from fenchel.kernels.chain.scaled import FLOORED, Scaled, solve_scaled, sum_pairs, transpose
 from fenchel.kernels.compiler import inline, kernel, subroutine
 from fenchel.kernels.primitive import Array
 
@@ -30,8 +30,9 @@ def _forward(tables: Scaled, steps: int, scale: float, u: Array, g: Array, da: A
             add_product(a, step - 1, g, da, step)
         total, rescale = simd.splat(da, 0), r[max(step - 1, 0)]
         for at in range(step * width, (step + 1) * width, simd.lanes(da)):
-            # The tangent of a forbidden score, which may be NaN, is dropped.
-            tangent = simd.where(simd.load(a, at) > 0, simd.load(u, at) * scale, 0)
+            # The tangent of a forbidden or floored score, which may be NaN or huge, is dropped.
+            is_live = (simd.load(a, at) > 0) & (simd.load(e, at) >= FLOORED)
+            tangent = simd.where(is_live, simd.load(u, at) * scale, 0)
             change = simd.load(da, at) * (simd.load(e, at) * rescale) + simd.load(a, at) * tangent
             simd.store(u, at, tangent)
             simd.store(da, at, change)
@@ -80,7 +81,7 @@ def _write_product(example: int, steps: int, tables: Scaled, more: Any) -> None:
     load_matrix(transition_tangent[example], tables.positions[0], g)
     for at in range(0, g.size, simd.lanes(g)):
         weight = simd.load(tables.matrix, at)
-        simd.store(g, at, simd.where(weight > 0, weight * (simd.load(g, at) * scale), 0))
+        simd.store(g, at, simd.where(weight >= FLOORED, weight * (simd.load(g, at) * scale), 0))
     transpose(g, g_transposed)
     _forward(tables, steps, scale, u, g, da)
     _backward(tables, steps, u, g_transposed, da, db)
