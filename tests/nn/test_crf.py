@@ -129,6 +129,14 @@ def test_ignored_tags_are_masked_positions(reduction):
     assert torch.equal(ignored, crf(emissions, TAGS, MASK, reduction=reduction))
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.float32, torch.bfloat16])
+def test_a_mask_may_have_any_dtype(dtype):
+    crf, emissions, mask = layer("BIO"), draw(4, 4, 5), MASK.to(dtype)
+    expected = with_gradients(crf(emissions, TAGS, MASK, reduction="token_mean"), crf, emissions)
+    assert_close(with_gradients(crf(emissions, TAGS, mask, reduction="token_mean"), crf, emissions), expected)
+    assert torch.equal(crf.decode(emissions, mask), crf.decode(emissions, MASK))
+
+
 def test_partial_labels_sum_over_the_paths_that_they_allow():
     crf, emissions, allowed = layer("BIO"), draw(1, 4, 5), torch.rand(1, 4, 5) < 0.6
     allowed[..., 0] = True
@@ -238,6 +246,7 @@ def test_per_example_gradients_by_vmap():
         (lambda: layer()(draw(4, 4, 5), TAGS > 0), ValueError, r"boolean tags must have shape \(4, 4, 5\)"),
         (lambda: layer()(draw(4, 4, 5), TAGS.float()), TypeError, "tags must be integers"),
         (lambda: layer("BIO")(draw(4, 4, 5), TAGS + 1), ValueError, "got 5 at position 0 of example 1"),
+        (lambda: layer()(draw(4, 4, 5), TAGS, (MASK - 1) * 1e4), ValueError, "mask .* got -10000 in example 1"),
         (lambda: layer()(draw(4, 4, 5), TAGS, reduction="avg"), ValueError, "reduction must be one of"),
     ],
 )

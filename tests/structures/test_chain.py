@@ -46,7 +46,7 @@ def test_nan_in_the_padding():
 
 
 @pytest.mark.parametrize("mask", [[1, 0, 1, 1, 0, 1], [0, 1, 1, 1, 1, 0], [0, 0, 0, 0, 1, 0]])
-@pytest.mark.parametrize("dtype", [bool, np.int64, np.uint8])
+@pytest.mark.parametrize("dtype", [bool, np.int64, np.uint8, np.float32])
 def test_a_mask_is_the_kept_positions_alone(mask, dtype):
     unary, transition, tags, kept = normal(6, 3), normal(3, 3), np.array([0, 2, 1, 1, 0, 2]), np.flatnonzero(mask)
     loss, *gradients = loss_and_gradients(unary, transition, tags, mask=np.array(mask, dtype))
@@ -169,7 +169,7 @@ SCORES = np.zeros((2, 4, 3)), np.zeros((3, 3))
         (lambda: fy.Chain(-1).decode(SCORES), ValueError, "lengths .* got -1"),
         (lambda: fy.Chain([1.0, 2.0]).decode(SCORES), TypeError, "lengths must be integers"),
         (lambda: fy.Chain(mask=[1, 1, 1]).decode(SCORES), ValueError, r"mask must broadcast to shape \(2, 4\)"),
-        (lambda: fy.Chain(mask=np.zeros(4)).decode(SCORES), TypeError, "mask must hold booleans or integers"),
+        (lambda: fy.Chain(mask=[0, 0, -1e4, -INF]).decode(SCORES), ValueError, "mask must hold only 1 .* got -10000 "),
         (lambda: fy.Chain().kbest(SCORES, -1), ValueError, "k must be at least 0"),
         (lambda: fy.MAP(fy.Chain()).loss(SCORES, [[0] * 4, [0, 0, 3, 0]]), ValueError, "3 at position 2 of example 1"),
         (lambda: fy.MAP(fy.Chain()).penalty((SCORES[0], np.zeros((2, 3, 3)))), ValueError, "must sum to 1"),

@@ -14,7 +14,7 @@ from fenchel.nn.schemes import first_violations, forbidden_transitions
 from fenchel.regularizers.base import Regularizer
 from fenchel.regularizers.gibbs import Gibbs
 from fenchel.regularizers.structured import Structured
-from fenchel.structures.chain import Chain, as_mask
+from fenchel.structures.chain import Chain, read_mask
 
 _IGNORED_TAG = -100
 
@@ -99,22 +99,20 @@ class CRF(nn.Module):
             emissions: `[B, T, K]`.
             tags: Integers `[B, T]`, where -100 skips a position. Or partial labels: booleans
                 `[B, T, K]` that mark each position's possible tags.
-            mask: Booleans or integers `[B, T]`, zero at the positions to skip, which may lie anywhere.
+            mask: Ones or booleans `[B, T]`, with zeros at the positions to skip, which may lie anywhere.
             reduction: `"mean"` over sequences, `"token_mean"` over kept positions, `"sum"` or `"none"`.
         """
         arguments.choice("reduction", reduction, ("mean", "token_mean", "sum", "none"))
-        batch = self._batch(emissions)
+        batch, kept = read_mask(self._batch(emissions), mask)
         tags = match("tags", tags, batch.scores[0], "emissions")
         if tags.dtype == torch.bool:
-            kept = as_mask(batch, mask)
-            losses = self._partial_losses(
-                batch, batch.rows("boolean tags", tags, batch.shapes[0], broadcast=False), kept
-            )
+            allowed = batch.rows("boolean tags", tags, batch.shapes[0], broadcast=False)
+            losses = self._partial_losses(batch, allowed, kept)
         elif tags.is_floating_point():
             raise TypeError(f"tags must be integers, or booleans for partial labels, got dtype {tags.dtype}")
         else:
             tags = batch.rows("tags", tags, batch.shapes[0][:1], broadcast=False).long()
-            kept = tags != _IGNORED_TAG if mask is None else (tags != _IGNORED_TAG) & as_mask(batch, mask)
+            kept = kept & (tags != _IGNORED_TAG)
             losses = self._losses(batch, tags, kept)
         if reduction == "none":
             return batch.unflatten(losses)
@@ -124,21 +122,18 @@ class CRF(nn.Module):
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The best tags `[B, T]`, with -1 at skipped positions."""
-        batch = self._batch(emissions)
-        kept = as_mask(batch, mask)
+        batch, kept = read_mask(self._batch(emissions), mask)
         with torch.no_grad():
             return batch.unflatten(Chain(mask=kept).decode(self._scores(batch, kept)))
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Each tag's probability `[B, T, K]` under the inference, with 0 at skipped positions. Differentiable."""
-        batch = self._batch(emissions)
-        kept = as_mask(batch, mask)
+        batch, kept = read_mask(self._batch(emissions), mask)
         return batch.unflatten(self._regularizer(kept).predict(self._scores(batch, kept))[0], batch.dtype)
 
     def kbest(self, emissions: Tensor, k: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The `k` best tag sequences `[B, k, T]` and their scores `[B, k]`, as `Chain.kbest` gives them."""
-        batch = self._batch(emissions)
-        kept = as_mask(batch, mask)
+        batch, kept = read_mask(self._batch(emissions), mask)
         tags, scores = Chain(mask=kept).kbest(self._scores(batch, kept), k)
         return batch.unflatten(tags), batch.unflatten(scores)
 

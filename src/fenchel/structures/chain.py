@@ -30,7 +30,7 @@ class Chain(Structure):
 
     Args:
         lengths: How many leading positions of each sequence count.
-        mask: Booleans or integers `[..., T]`, zero at the positions to skip, which may lie anywhere.
+        mask: Ones or booleans `[..., T]`, with zeros at the positions to skip, which may lie anywhere.
             The step into position t uses transition t-1. With `lengths`, a position must pass both.
 
     Examples:
@@ -93,17 +93,15 @@ class Chain(Structure):
 
     def _masked(self, batch: Batch) -> Batch:
         """The batch with its context: one boolean mask `[rows, T]`."""
-        (unary, transition), mask = batch.scores, as_mask(batch, self.mask)
-        length = unary.shape[1]
+        batch, mask = read_mask(batch, self.mask)
         if self.lengths is None:
             return batch.with_context(mask)
+        length = mask.shape[1]
         lengths = batch.lengths("lengths", self.lengths, length)
         bad = (lengths < 0) | (lengths > length)
         message = "lengths must lie between 0 and the padded length, got {found} for example {example}"
-        unary = unary * per_row(batch.guard(bad, lengths, message), unary)
-        # A bad example keeps its positions, so that the guard's NaN is read.
-        mask = (mask & (batch.arange(length) < lengths[:, None])) | bad[:, None]
-        return batch.with_scores(unary, transition).with_context(mask)
+        batch, mask = _guarded(batch, mask & (batch.arange(length) < lengths[:, None]), bad, lengths, message)
+        return batch.with_context(mask)
 
     def _output(self, batch: Batch, parts: Tensors) -> Any:
         counts = parts[1][:, 0] if isinstance(batch, _SingleMatrixBatch) else parts[1]
@@ -155,16 +153,26 @@ class Chain(Structure):
         return guard
 
 
-def as_mask(batch: Batch, mask: Any) -> Tensor:
-    """A user's mask as booleans `[rows, T]`; None keeps every position."""
+def read_mask(batch: Batch, mask: Any) -> tuple[Batch, Tensor]:
+    """The batch, guarded against a bad mask, and that mask as booleans `[rows, T]`. None keeps every position."""
     if mask is None:
         unary, xp = batch.scores[0], batch.xp
-        return xp.ones(tuple(unary.shape[:2]), dtype=xp.bool, device=batch.backend.device(unary))
+        return batch, xp.ones(tuple(unary.shape[:2]), dtype=xp.bool, device=batch.backend.device(unary))
     mask = batch.rows("mask", mask, batch.shapes[0][:1])
     kind = batch.backend.kind(mask)
-    if kind == "f" and 0 not in tuple(mask.shape):
-        raise TypeError(f"mask must hold booleans or integers, got dtype {mask.dtype}")
-    return mask if kind == "b" else mask != 0
+    if kind != "f":
+        return batch, mask if kind == "b" else mask != 0
+    # An additive mask, of 0 and very low numbers, would be read as its opposite.
+    is_odd = (mask != 0) & (mask != 1)
+    first = batch.total(batch.xp.where(is_odd & (is_odd.cumsum(1) == 1), mask, 0))
+    message = "a floating mask must hold only 1 (keep) and 0 (skip), got {found} in example {example}"
+    return _guarded(batch, mask == 1, batch.any(is_odd), first, message)
+
+
+def _guarded(batch: Batch, mask: Tensor, bad: Tensor, found: Tensor, message: str) -> tuple[Batch, Tensor]:
+    """Put a `Batch.guard` on the unary part. A bad example keeps its positions, so that the guard's NaN is read."""
+    unary = batch.scores[0] * per_row(batch.guard(bad, found, message), batch.scores[0])
+    return batch.with_scores(unary, *batch.scores[1:]), mask | bad[:, None]
 
 
 def _pair(name: str, scores: Any) -> tuple[Any, Any]:
