@@ -11,3 +11,8 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _docstring_names(doctest_namespace):
     doctest_namespace.update(fy=fy, np=np, torch=torch)
+
+
+def pytest_make_parametrize_id(val, argname):
+    # A file's content is no name, and gzip's time stamp would differ between the test processes.
+    return argname if isinstance(val, bytes) else None

@@ -28,11 +28,14 @@ def _problems():
             yield problem
 
 
+PROBLEMS = list(_problems())
+
+
 def pytest_generate_tests(metafunc):
     """Give `problem` every value that passes the test's `only` marks."""
     if "problem" in metafunc.fixturenames:
         conditions = [mark.kwargs["where"] for mark in metafunc.definition.iter_markers("only")]
-        problems = [each for each in _problems() if all(condition(each) for condition in conditions)]
+        problems = [each for each in PROBLEMS if all(condition(each) for condition in conditions)]
         metafunc.parametrize("problem", problems, ids=str)
     if "space" in metafunc.fixturenames:
         metafunc.parametrize("space", SPACES, ids=lambda space: space.name)
