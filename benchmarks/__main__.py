@@ -32,15 +32,16 @@ def race_cells(race: Race, options: argparse.Namespace) -> list[str]:
         ours, theirs = race.prepare()
         race.agree(ours(), theirs())
         times = [median_times(ours, theirs, options.seconds, clock)]
-    if not options.one_thread:
+    if not (options.one_thread or race.one_thread_only):
         with threads(ALL_THREADS):
             times.append(median_times(ours, theirs, options.seconds, clock))
     ratios = [mine / other for mine, other in times]
-    cells = [f"{1 / ratio:.1f}x faster" if race.faster else f"{ratio:.2f}x its time" for ratio in ratios]
+    is_speed_up = race.faster or (race.at_most is None and ratios[0] < 0.5)
+    cells = [f"{1 / ratio:.1f}x faster" if is_speed_up else f"{ratio:.2f}x its time" for ratio in ratios]
     limit = 1 / race.faster if race.faster else race.at_most
     target = f"{race.faster:g}x faster" if race.faster else f"at most {limit:g}x" if limit else ""
     missed = " (missed)" if limit and ratios[0] > limit else ""
-    return [race.work, race.baseline, f"{times[0][0] * 1e3:.3g} ms", *[*cells, ""][:2], target + missed]
+    return [race.work, race.baseline, f"{float(f'{times[0][0] * 1e3:.3g}'):g} ms", *[*cells, ""][:2], target + missed]
 
 
 def figure_cells(figure: Figure) -> list[str]:

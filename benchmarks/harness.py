@@ -26,6 +26,7 @@ class Race:
     agree: Callable[[Any, Any], None]
     at_most: float | None = None
     faster: float | None = None
+    one_thread_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Dependency trees and matchings: float32, batch 32."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -108,7 +109,8 @@ def rows() -> Iterator[Race | Figure]:
     yield partition_race(40, single_root=False, faster=1.5)
     yield partition_race(40, lead=40)
     yield partition_race(40, lead=4000)
-    yield partition_race(200)
+    # After `set_num_threads`, torch's batched LU fails at this size on several threads.
+    yield dataclasses.replace(partition_race(200), one_thread_only=True)
     yield decode_race(40, faster=2)
     yield decode_race(40, single_root=False, faster=2)
     yield decode_race(200)

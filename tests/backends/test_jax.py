@@ -42,7 +42,8 @@ def test_functions_with_traced_lengths_match_torch(name):
     x, y = (torch.tensor(each, requires_grad=True) for each in (X, Y))
     expected = total(x, y, LENGTHS)
     gradients = torch.autograd.grad(expected, (x, y), materialize_grads=True)
-    for transform in (jax.jit, lambda function: function):
+    # Without `jit` each operation compiles on its own, which is too slow for every call.
+    for transform in (jax.jit, lambda function: function)[: 2 if name == "matching" else 1]:
         value, found = transform(jax.value_and_grad(total, (0, 1)))(*map(jnp.asarray, (X, Y, LENGTHS)))
         assert_close([value, *found], [expected, *gradients], 1e-4)
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fenchel.kernels import simd
 from fenchel.kernels.compiler import inline, subroutine
 from fenchel.kernels.primitive import Array
@@ -81,23 +83,38 @@ def max_product(rows: Array, row: int, matrix: Array, out: Array, out_row: int) 
 
 
 @subroutine
-def _sum_rows(vector: Array, walk: Walk, matrix: Array, rows: Walk, count: int, out: Array, out_row: int) -> None:
-    _fold_rows(vector, walk, matrix, rows, count, out, out_row * out.shape[1], _plus_times)
-
-
-@inline
 def add_product(rows: Array, row: int, matrix: Array, out: Array, out_row: int) -> None:
     """out[out_row] += rows[row] @ matrix."""
     walk, lines = _zigzag(rows, row, matrix)
-    _sum_rows(rows, walk, matrix, lines, len(matrix), out, out_row)
+    _fold_rows(rows, walk, matrix, lines, len(matrix), out, out_row * out.shape[1], _plus_times)
+
+
+@inline
+def _add_strip(
+    before: Array, after: Array, steps: tuple[int, int], column: int, out: Array, load: Any, store: Any
+) -> None:
+    """Two rows of `out` share each load of `after`; a third would spill. An odd last row pairs with itself."""
+    width = out.shape[1]
+    for first in range(0, len(out), 2):
+        second = min(first + 1, len(out) - 1)
+        top, bottom = load(out, (first, column)), load(out, (second, column))
+        for at in range(steps[0] * width, steps[1] * width, width):
+            entries, source = load(after, at + column), np.uint64(at - width)
+            top += before.flat[source + np.uint64(first)] * entries
+            bottom += before.flat[source + np.uint64(second)] * entries
+        store(out, (first, column), top)
+        store(out, (second, column), bottom)
 
 
 @subroutine
 def add_outer_products(before: Array, after: Array, steps: int, out: Array) -> None:
     """out += Σ over the steps t of the outer product of before[t-1] and after[t]."""
+    width, lanes = out.shape[1], simd.lanes(out)
     # So many steps at a time stay in the cache.
-    width, block = out.shape[1], max(16, 1024 // out.shape[1])
+    wide, block = width - width % (simd.WIDE * lanes), max(16, 2048 // width)
     for step in range(1, steps, block):
-        for source in range(len(out)):
-            walk, count = ((step - 1) * width + source, width), min(block, steps - step)
-            _sum_rows(before, walk, after, (step * width, width), count, out, source)
+        some = (step, min(step + block, steps))
+        for column in range(0, wide, simd.WIDE * lanes):
+            _add_strip(before, after, some, column, out, simd.load_wide, simd.store_wide)
+        for column in range(wide, width, lanes):
+            _add_strip(before, after, some, column, out, simd.load, simd.store)
