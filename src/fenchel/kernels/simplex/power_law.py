@@ -72,9 +72,9 @@ def _weigh(
 
 
 @inline
-def _support_edge(x: Array, columns: Array, count: int, law: Law, weights: Array) -> tuple[float, int]:
-    """The smallest x in the support, and the support's size. The rest are dropped."""
-    inside, outside = 0.0, -1.0
+def _support_edge(x: Array, columns: Array, count: int, law: Law, weights: Array) -> tuple[float, int, float]:
+    """The smallest x in the support, the support's size, and the mass left for that x. The rest are dropped."""
+    inside, outside, left = 0.0, -1.0, 1.0
     for attempt in range(count + 1):
         kept = undecided = 0
         for at in range(count):
@@ -86,11 +86,12 @@ def _support_edge(x: Array, columns: Array, count: int, law: Law, weights: Array
         if undecided == 0:
             break
         pivot = weights[int(uniform(np.uint64(0), attempt) * undecided)]
-        if _weigh(x, count, pivot, 0.0, 0.0, law, weights)[0] < 1:
-            inside = pivot
+        side = _weigh(x, count, pivot, 0.0, 0.0, law, weights)[0]
+        if side < 1:
+            inside, left = pivot, 1 - side
         else:
             outside = pivot
-    return inside, count
+    return inside, count, left
 
 
 @kernel
@@ -110,13 +111,13 @@ def power_law_rows(start: int, stop: int, scores: Array, laws: Array, summary: A
                 out[row, column] = 0 if peak == -np.inf else np.nan
             continue
         count, is_steep = _gather(scores, row, peak, laws[own, 3], x, columns), law[0] < 1 and law[1] > 0
-        edge, count = _support_edge(x, columns, count, law, weights) if is_steep else (0.0, count)
+        edge, count, left = _support_edge(x, columns, count, law, weights) if is_steep else (0.0, count, 1.0)
         total = second = float(count)
         if count == 1 or (is_steep and edge == 0):
             for at in range(count):
                 weights[at] = 1
         else:
-            stretch, unknown = (1 / law[0], 1 / count) if is_steep else (1.0, 1.0)
+            stretch, unknown = (1 / law[0], min(left, 1 / count)) if is_steep else (1.0, 1.0)
             bracket = (0.0, 1.0, 2.0, 2.0)
             for _ in range(MOST_STEPS):
                 lift = unknown**stretch if is_steep else unknown
