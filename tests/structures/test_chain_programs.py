@@ -161,6 +161,27 @@ def test_float32_decoding_of_many_tags_finds_the_best_path(tags, hazard):
         assert_array_equal(marginals[row].ravel(), best[: marginals[row].size])
 
 
+@pytest.mark.parametrize(("unary_scale", "transition_scale"), [(1, 1), (40, 2.5), (3000, 0.1), (1, 30)])
+@pytest.mark.parametrize("tags", [41, 64])
+def test_float32_products_of_many_tags_keep_their_precision(tags, unary_scale, transition_scale):
+    generator = torch.Generator().manual_seed(0)
+    unary = unary_scale * torch.randn(3, 256, tags, generator=generator)
+    unary[:, ::3, 1::2] = -torch.inf
+    scores = [unary, transition_scale * torch.randn(tags, tags, generator=generator)]
+    gold = fy.Chain().decode(scores)
+    exact, scores = (
+        [part.to(dtype).clone().requires_grad_() for part in scores] for dtype in (torch.float64, torch.float32)
+    )
+    values = exact[0][:, 0]
+    for position in range(1, 256):
+        values = (values[:, :, None] + exact[1]).logsumexp(1) + exact[0][:, position]
+    gold_score = exact[0].gather(2, gold[..., None]).sum((1, 2)) + exact[1][gold[:, :-1], gold[:, 1:]].sum(1)
+    expected, loss = values.logsumexp(1) - gold_score, fy.Gibbs(fy.Chain()).loss(scores, gold)
+    assert_allclose(loss.detach(), expected.detach(), rtol=2e-7, atol=2e-5)
+    for mine, theirs in zip(*map(torch.autograd.grad, (loss.sum(), expected.sum()), (scores, exact)), strict=True):
+        assert_allclose(mine, theirs, atol=2e-6)
+
+
 @pytest.mark.parametrize("scale", [300, 1e8, 1e30])
 def test_gini_gives_the_best_path_when_it_leads_by_the_margin(scale):
     *scores, mask = draw(scale, False, batch=6)

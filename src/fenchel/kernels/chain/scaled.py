@@ -19,6 +19,7 @@ import numpy as np
 from fenchel.kernels import simd
 from fenchel.kernels.chain.operators import inverse
 from fenchel.kernels.chain.products import add_outer_products, add_product
+from fenchel.kernels.chain.rounded import FEWEST_TAGS, MOST_STEPS, round_matrix, rounded_product, rounded_rows
 from fenchel.kernels.chain.rows import (
     exponentiate,
     fill_row,
@@ -97,14 +98,21 @@ def _prepare(transition: Array, scale: float, matrix: Array, transposed: Array) 
 
 
 @subroutine
-def _forward(e: Array, matrix: Array, steps: int, a: Array, r: Array) -> tuple[float, bool]:
-    """Fill a and r. Return the log of the product of the sums of a, and whether any entry was floored."""
+def _forward(
+    e: Array, matrix: Array, rounded: Array, work: Array, steps: int, a: Array, r: Array
+) -> tuple[float, bool]:
+    """Fill a and r. Return the log of the product of the sums of a, and whether any entry was floored.
+
+    `rounded` is the matrix in float32, or empty if products must be exact.
+    """
     width = a.shape[1]
     logarithm, factor, rescale = 0.0, 1.0, 1.0
     is_floored = simd.splat(a, 0) > 0
     for step in range(steps):
         fill_row(a, step, 0.0 if step else 1.0)
-        if step:
+        if step and len(rounded):
+            rounded_product(a, step - 1, 1 / rescale, rounded, work, a, step)
+        elif step:
             add_product(a, step - 1, matrix, a, step)
         total = simd.splat(a, 0)
         for at in range(step * width, (step + 1) * width, simd.lanes(a)):
@@ -124,20 +132,34 @@ def _forward(e: Array, matrix: Array, steps: int, a: Array, r: Array) -> tuple[f
     return logarithm + math.log(factor), simd.any_lane(is_floored)
 
 
+@inline
+def _inner(a: Array, b: Array, step: int) -> float:
+    total = simd.splat(a, 0)
+    for tag in range(0, a.shape[1], simd.lanes(a)):
+        total += simd.load(a, (step, tag)) * simd.load(b, (step, tag))
+    return float(simd.total(total))
+
+
 @subroutine
-def _backward(e: Array, transposed: Array, steps: int, a: Array, r: Array, b: Array, w: Array) -> float:
+def _backward(
+    e: Array, transposed: Array, rounded: Array, work: Array, steps: int, a: Array, r: Array, b: Array, w: Array
+) -> float:
     """Fill b and w, and return the largest entry of b."""
     width, largest = a.shape[1], simd.splat(a, 0)
     fill_row(b, steps - 1, r[steps - 1])
     for step in range(steps - 1, -1, -1):
         rescale = r[max(step - 1, 0)]
+        # The marginals sum to 1; restoring that keeps rounding errors from adding up.
+        gain = 1 / _inner(a, b, step) if len(rounded) else 1.0
         for at in range(step * width, (step + 1) * width, simd.lanes(a)):
             # Only a tag that can be reached has a bounded b.
-            entries = simd.where(simd.load(a, at) > 0, _floored(simd.load(b, at)), 0)
+            entries = simd.where(simd.load(a, at) > 0, _floored(simd.load(b, at) * gain), 0)
             largest = simd.maximum(entries, largest)
             simd.store(b, at, entries)
             simd.store(w, at, entries * (simd.load(e, at) * rescale))
-        if step:
+        if step and len(rounded):
+            rounded_product(w, step, rescale, rounded, work, b, step - 1)
+        elif step:
             fill_row(b, step - 1, 0.0)
             add_product(w, step, transposed, b, step - 1)
     return float(simd.largest(largest))
@@ -160,6 +182,7 @@ def solve_scaled(
     strength: float,
     pending: Array,
     value: Array,
+    may_round: bool,
     want_more: bool,
     finish: Any,
     *more: Any,
@@ -175,21 +198,27 @@ def solve_scaled(
     b, w = padded_rows(length, tags), padded_rows(length, tags)
     matrix, transposed = padded_rows(tags, tags), padded_rows(tags, tags)
     tables = Scaled(positions, r, e, a, b, w, matrix, transposed, padded_rows(tags, tags))
-    peak, is_matrix_floored = 0.0, False
+    may_round &= unary.itemsize == 4 and tags >= FEWEST_TAGS
+    size = tags if may_round else 0
+    rounded, rounded_transposed, work = rounded_rows(size, tags), rounded_rows(size, tags), rounded_rows(3, tags)
+    peak, is_matrix_floored, is_fit = 0.0, False, False
     for example in range(start, stop):
         if example == start or not _repeats_matrix(transition, example):
             peak, is_matrix_floored = _prepare(transition[example], scale, matrix, transposed)
+            is_fit = may_round and round_matrix(matrix, rounded) and round_matrix(transposed, rounded_transposed)
         steps, peaks = load_unary(unary[example], mask[example], positions, e)
         value[example], pending[example] = peaks + (steps - 1) * peak if steps > 1 else peaks, False
         if steps == 0 or not value[example] > -np.inf:
             continue
         is_unary_floored = _to_weights(e, steps, 0.0, scale)
-        logarithm, is_floored = _forward(e, matrix, steps, a, r)
+        size = tags if is_fit and steps <= MOST_STEPS else 0
+        logarithm, is_floored = _forward(e, matrix, rounded[:size], work, steps, a, r)
         value[example] += strength * logarithm
         is_floored |= is_unary_floored | is_matrix_floored
         if logarithm == -np.inf or not (is_floored or want_more):
             continue
-        if _backward(e, transposed, steps, a, r, b, w) > _LARGEST_SAFE_B and is_floored:
+        largest = _backward(e, transposed, rounded_transposed[:size], work, steps, a, r, b, w)
+        if largest > _LARGEST_SAFE_B and is_floored:
             pending[example] = True
         elif want_more:
             finish(example, steps, tables, more)
@@ -237,4 +266,4 @@ def scaled_rows(
 ) -> None:
     """The outputs are as for `smoothed_rows`."""
     inputs, want_gradient = (unary, transition, mask), len(marginals) > 0
-    solve_scaled(start, stop, inputs, strength, pending, value, want_gradient, _write_gradient, marginals, counts)
+    solve_scaled(start, stop, inputs, strength, pending, value, True, want_gradient, _write_gradient, marginals, counts)

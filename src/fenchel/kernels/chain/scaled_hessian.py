@@ -116,4 +116,6 @@ def scaled_hessian_rows(
         (unary_out, transition_out),
     )
     scale = inverse(strength)
-    solve_scaled(start, stop, inputs, strength, pending, value, True, _write_product, scale, tangents, outputs, scratch)
+    solve_scaled(
+        start, stop, inputs, strength, pending, value, False, True, _write_product, scale, tangents, outputs, scratch
+    )
