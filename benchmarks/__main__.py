@@ -36,7 +36,7 @@ def race_cells(race: Race, options: argparse.Namespace) -> list[str]:
         with threads(ALL_THREADS):
             times.append(median_times(ours, theirs, options.seconds, clock))
     ratios = [mine / other for mine, other in times]
-    is_speed_up = race.faster or (race.at_most is None and ratios[0] < 0.5)
+    is_speed_up = race.at_most is None and ratios[0] < (1 if race.faster else 0.5)
     cells = [f"{1 / ratio:.1f}x faster" if is_speed_up else f"{ratio:.2f}x its time" for ratio in ratios]
     limit = 1 / race.faster if race.faster else race.at_most
     target = f"{race.faster:g}x faster" if race.faster else f"at most {limit:g}x" if limit else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 from fenchel.kernels.small_code import SmallCode
 
@@ -18,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE_PARENT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (fenchel[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+# Numba compiles a callee once more for each integer literal that it is given; `variable(0)` is no literal.
+variable: Callable[[int], int] = np.int64  # type: ignore[assignment]
 
 
 def kernel(function: Function) -> Function:

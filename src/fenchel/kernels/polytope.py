@@ -117,7 +117,7 @@ class Encode(Routine):
         shapes = example_shapes(like)
         self.polytope.check_context(shapes, context)
         # `decode` marks an example without a solution by blank labels, which must encode too.
-        blank = ~as_rows(labels if labels.dtype == bool else labels != -1).any(axis=1)
+        blank = ~np.asarray(as_rows(labels if labels.dtype == bool else labels != -1).any(axis=1))
         self.polytope.check_labels(labels, shapes, context, blank)
         return self.polytope.vertices(labels, like, context)
 

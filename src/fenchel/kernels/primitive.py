@@ -48,7 +48,7 @@ def refuse(bad: Array, explain: Callable[..., str]) -> None:
     """Raise if any entry of `bad` `[batch, ...]` is set. `explain` gets the first one's indices."""
     if bad.any():
         first = (int(index) for index in np.unravel_index(bad.argmax(), bad.shape))
-        raise BadExamplesError(explain(*first), bad.reshape(len(bad), -1).any(axis=1))
+        raise BadExamplesError(explain(*first), np.asarray(bad.reshape(len(bad), -1).any(axis=1)))
 
 
 @dataclass(frozen=True)

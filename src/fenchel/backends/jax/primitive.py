@@ -10,12 +10,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive as JaxPrimitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad as autodiff
+from jax.interpreters import batching, mlir
 
 from fenchel.backends.jax.launch import eagerly, on_accelerator, on_cpu, result_types
 from fenchel.backends.protocol import TOO_DEEP, Tensor, Tensors
 from fenchel.kernels.primitive import Routine
 from fenchel.kernels.routines import HessianProduct, Solve
+
+ad: Any = autodiff
 
 
 def enter(routine: Routine, arrays: Sequence[Tensor]) -> Tensors:

@@ -12,12 +12,9 @@ from fenchel.kernels.primitive import Recipe, holds_callable
 
 def enter_graph(entry: str, recipe: Recipe, scores: Sequence[Tensor], context: Sequence[Tensor]) -> Tensors:
     description = recipe.describe()
-    outputs: Tensors
     if holds_callable(description):
-        outputs = _outside_graph(entry, recipe, len(scores), *scores, *context)
-    else:
-        outputs = _in_graph(entry, description, len(scores), *scores, *context)
-    return outputs
+        return tuple(_outside_graph(entry, recipe, len(scores), *scores, *context))
+    return tuple(_in_graph(entry, description, len(scores), *scores, *context))
 
 
 def _specialised(description: Any) -> Any:

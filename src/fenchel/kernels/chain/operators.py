@@ -11,7 +11,7 @@ import numpy as np
 
 from fenchel.kernels import simd
 from fenchel.kernels.chain.rows import exponentiate, padded_rows
-from fenchel.kernels.compiler import inline, subroutine
+from fenchel.kernels.compiler import inline, subroutine, variable
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
 
@@ -84,7 +84,7 @@ def smooth(values: Array, step: int, matrix: Array, peaks: Array, more: tuple[Sm
     # A candidate this far below the peak has probability 0.
     cut = -1.0 if is_gini else -np.inf
     for target in range(0, matrix.shape[1], simd.lanes(matrix)):
-        peak, count = _finite_peak(peaks, step, target), np.int64(0)
+        peak, count = _finite_peak(peaks, step, target), variable(0)
         for source in range(len(matrix)):
             distance = (values[step - 1, source] + simd.load(matrix, (source, target)) - peak) * scale
             simd.store(z, (count, 0), distance)

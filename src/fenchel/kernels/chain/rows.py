@@ -7,7 +7,7 @@ import numpy as np
 
 from fenchel.kernels import simd
 from fenchel.kernels.chain.conversions import load_as, store_rounded
-from fenchel.kernels.compiler import inline, subroutine
+from fenchel.kernels.compiler import inline, subroutine, variable
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Mask
 
@@ -89,7 +89,7 @@ def copy_steps(unary: Array, positions: Array, steps: int, rows: Array) -> None:
 @subroutine
 def load_unary(unary: Array, mask: Array, positions: Array, rows: Array) -> tuple[int, float]:
     """Copy the kept positions' scores, centred. Return the number of steps and the sum of the peaks."""
-    steps, peaks = np.int64(0), 0.0
+    steps, peaks = variable(0), 0.0
     for position in range(len(mask)):
         positions[steps] = position
         steps += mask[position]

@@ -30,7 +30,7 @@ from fenchel.kernels.chain.rows import (
     store_matrix,
     store_unary,
 )
-from fenchel.kernels.compiler import inline, kernel, subroutine
+from fenchel.kernels.compiler import inline, kernel, subroutine, variable
 from fenchel.kernels.primitive import Array
 from fenchel.kernels.simd import Vector
 
@@ -87,7 +87,7 @@ def transpose(matrix: Array, out: Array) -> None:
 @subroutine
 def _prepare(transition: Array, scale: float, matrix: Array, transposed: Array) -> tuple[float, bool]:
     """Fill E and its transpose. Return the peak (NaN for a NaN or +inf) and whether any entry was floored."""
-    if not load_matrix(transition, np.int64(1), matrix):
+    if not load_matrix(transition, variable(1), matrix):
         return np.nan, False
     peak = -np.inf
     for source in range(len(matrix)):

@@ -7,7 +7,7 @@ import numpy as np
 from fenchel.kernels import simd
 from fenchel.kernels.chain.recursion import Tables, forward, new_tables, tables_like
 from fenchel.kernels.chain.rows import slot
-from fenchel.kernels.compiler import inline, kernel, subroutine
+from fenchel.kernels.compiler import inline, kernel, subroutine, variable
 from fenchel.kernels.primitive import Array
 
 # Scores up to this size are resolved to about 1e-5 in float32.
@@ -35,7 +35,7 @@ def trace_back(transition: Array, tables: Tables, steps: int, position: int, tar
     positions, values, peaks = tables.positions, tables.values, tables.peaks
     for step in range(steps - 1, -1, -1):
         # One candidate repeats the forward pass's peak to the last bit.
-        peak, source = peaks[step + 1, max(target, 0)], np.int64(0)
+        peak, source = peaks[step + 1, max(target, 0)], variable(0)
         while source + 1 < transition.shape[1] and reach(transition, values, step, source, position, target) < peak:
             source += 1
         position, target = positions[step], source

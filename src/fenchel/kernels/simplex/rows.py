@@ -47,7 +47,8 @@ def across(vector: Vector, is_one_row: bool) -> Vector:
 @inline
 def keep_above(work: Array, count: int, threshold: Vector) -> int:
     """Drop the vectors that lie wholly below `threshold`, and return how many are left."""
-    width, end = simd.lanes(work), 0
+    width: int = simd.lanes(work)
+    end = 0
     for at in range(0, count * width, width):
         x = simd.load(work, at)
         simd.store(work, end, x)
