@@ -17,6 +17,8 @@ _FEATURES = 16
 
 class SoftDtwForm(Form[SoftDtw]):
     def solve(self, scores: Tensors, context: Tensors, want_gradient: bool) -> Solution:
+        if not scores[1].shape[1]:
+            return self._without_cells(scores, context, want_gradient)
         series = self._unpadded(scores, context)
         program, value = self._program(series, scores[2:], context)
         if not want_gradient:
@@ -25,6 +27,8 @@ class SoftDtwForm(Form[SoftDtw]):
         return Solution(value, (*self._pulls(series, alignment), alignment)[: len(scores)])
 
     def hvp(self, scores: Tensors, context: Tensors, gradient: Tensors, state: Tensors, tangents: Tensors) -> Tensors:
+        if not scores[1].shape[1]:
+            return gradient
         xp, series, moves = self.xp, self._unpadded(scores, context), self._unpadded(tangents, context)
         program, value = self._program(series, scores[2:], context)
         alignment = program.marginals()
@@ -33,6 +37,13 @@ class SoftDtwForm(Form[SoftDtw]):
         motion = program.motion(xp.where(alignment == 0, 0, -rise))
         parts = zip(self._pulls(series, motion), self._pulls(moves, alignment), strict=True)
         return settled(xp, value, (*[first + second for first, second in parts], motion)[: len(scores)])
+
+    def _without_cells(self, scores: Tensors, lengths: Tensors, want_gradient: bool) -> Solution:
+        """For a second series with no steps, which costs nothing and leaves no grid to reduce over."""
+        xp, x = self.xp, scores[0]
+        is_bad = (lengths[0] < 0) | (lengths[0] > x.shape[1]) | (lengths[1] != 0)
+        value = xp.where(is_bad, xp.nan, xp.zeros_like(x[:, 0, 0]))
+        return Solution(value, tuple(xp.zeros_like(each) for each in scores) if want_gradient else ())
 
     def _unpadded(self, series: Tensors, lengths: Tensors) -> Tensors:
         """Both series as `[feature, example, time]`, with zeros for padding."""

@@ -45,6 +45,8 @@ class Iterate:
     def residual(self) -> Tensor:
         """The gradient relative to what rounding can do to it, `[rows]`."""
         xp = self.xp
+        if not self.z.shape[1]:
+            return xp.zeros_like(self.unary[:, 0, 0])
         reach = finite_or_zero(xp, xp.abs(self.unary) + xp.abs(self.scores))
         size = xp.abs(self.z) + over_labels(xp, xp.abs(self.factor * self.point) + xp.abs(self.bent) * reach)
         return xp.max(finite_or_zero(xp, xp.abs(self.gradient) / size), axis=(1, 2))
@@ -65,7 +67,7 @@ class Iterate:
 
         # Powers of 4 find the length's size, even steps its first digit, and a secant the rest.
         trials = xp.astype(numbers(xp, _TRIALS + 1, step), step.dtype)[:, None]
-        short, long, _, _ = bracket(xp.sign(trials) * 4 ** (trials - (_TRIALS - 2)))
+        short, long, _, _ = bracket(xp.clip(trials, max=1) * 4 ** (trials - (_TRIALS - 2)))
         short, long, before, after = bracket(xp.lerp(short, long, trials / _TRIALS))
         length = xp.lerp(short, long, xp.clip(finite_or_zero(xp, before / (before - after)), 0, 1))
         return Iterate(xp, self.link, self.unary, self.factor, xp.addcmul(self.z, length, step, value=-1))
