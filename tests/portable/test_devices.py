@@ -25,6 +25,8 @@ def test_forward_and_backward_read_no_data_and_need_only_float32(call, monkeypat
     assert {dtype for dtype in recorder.dtypes if dtype.is_floating_point} == {torch.float32}
     # Matrix products are left out because a global setting may round them to TF32.
     assert not {*OPERATORS, "aten::mm", "aten::bmm", "aten::mv"} & set(recorder.names)
+    # Assigning through a mask reads no data here, but may count the mask's entries on a real device.
+    assert "aten::index_put_" not in recorder.names
 
 
 def test_layers_read_no_data():

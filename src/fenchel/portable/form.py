@@ -60,6 +60,11 @@ def where_read(xp: Any, gradient: Tensors, tangents: Tensors) -> Tensors:
     return tuple(xp.where(part == 0, part, tangent) for part, tangent in zip(gradient, tangents, strict=True))
 
 
+def support_of(xp: Any, p: Tensor) -> Tensor:
+    """1 where a probability is positive, keeping NaN. `sign` assigns through a mask, which may wait for the device."""
+    return xp.where(p > 0, 1, p)
+
+
 def numbers(xp: Any, count: int, like: Tensor) -> Tensor:
     """The integers from 0 to `count` - 1, on the device of `like`."""
     # A traced JAX array has no device.

@@ -8,7 +8,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from fenchel.portable.form import Tensor, Tensors, finite_or_zero, numbers
+from fenchel.portable.form import Tensor, Tensors, finite_or_zero, numbers, support_of
 from fenchel.portable.simplex.jacobian import product
 from fenchel.portable.simplex.sorted import DEEPEST, sparsemax
 
@@ -89,7 +89,7 @@ class Sparsemax(Max):
         return self.xp.clip((found[0] if found else self._level(depth)) - depth, min=0)
 
     def motion(self, weights: Tensor, tangent: Tensor) -> Tensor:
-        return product(self.xp, self.xp.sign(weights), tangent, 0)
+        return product(self.xp, support_of(self.xp, weights), tangent, 0)
 
     def _depth(self, candidates: Tensor) -> Tensors:
         peak = self.xp.max(candidates, axis=0)

@@ -4,7 +4,7 @@ from typing import Any
 
 from fenchel.kernels.primitive import Solution
 from fenchel.kernels.simplex.tsallis import Entmax, LearnedEntmax
-from fenchel.portable.form import Tensor, Tensors, scaled
+from fenchel.portable.form import Tensor, Tensors, scaled, support_of
 from fenchel.portable.simplex.alpha import deformed_logs, penalty_derivatives
 from fenchel.portable.simplex.classes import SimplexForm, normalised
 from fenchel.portable.simplex.jacobian import product, steep_product
@@ -41,7 +41,7 @@ class EntmaxForm(SimplexForm[Entmax]):
         if alpha > 2:
             motion = steep_product(xp, p, 2 - alpha, tangents[0])
         else:
-            weights = p if alpha == 1 else xp.sign(p) if alpha == 2 else p ** (2 - alpha)
+            weights = p if alpha == 1 else support_of(xp, p) if alpha == 2 else p ** (2 - alpha)
             motion = product(xp, weights, xp.where(p > 0, tangents[0], p))
         return (scaled(motion, 1 / self.primitive.strength),)
 
