@@ -17,6 +17,9 @@ from fenchel.regularizers.tsallis import Gini, TsallisFamily
 
 Product = Callable[[Tensor], Tensor]
 
+# How far from zero the largest score on the simplex may wander.
+_DRIFT = 16
+
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
     return (left * right).sum(-1)
@@ -166,6 +169,10 @@ class Mirrored(Geometry):
     regularizer: Regularizer
 
     def locate(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        if self.is_simplex and scores.shape[1]:
+            # A step away from a finite mask such as -1e9 lifts all other scores, which would round their differences.
+            top = self.masked(scores, -math.inf).amax(1, keepdim=True).nan_to_num(0, 0, 0)
+            scores = (scores - top * (top.abs() > _DRIFT)).clamp(min=torch.finfo(scores.dtype).min)
         return scores, self.regularizer.predict(self.masked(scores, -math.inf))
 
     def scores_at(self, point: Tensor) -> Tensor:
