@@ -68,6 +68,37 @@ def test_minus_infinity_removes_an_output(regularizer, coupling, gradient):
     assert not any(each.any() for each in gradients)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("regularizer", [fy.Shannon(), fy.Tsallis(1.5)], ids=repr)
+@pytest.mark.parametrize("coupling", [energy.Quadratic(), pairwise], ids=["quadratic", "callable"])
+def test_a_finite_mask_on_the_simplex_removes_an_output(coupling, regularizer, dtype):
+    u, A = normal(2, K).to(dtype), normal(2, K, 1, seed=1).to(dtype)
+    exact, fewer = energy.Generalized(regularizer, energy.Pairwise()), (u[:, 1:], A[:, 1:])
+    omega = energy.Generalized(regularizer, coupling, size=K)
+    for mask in (-1e9, torch.finfo(dtype).min):
+        u[:, 0] = mask
+        v = (-A @ A.mT, u) if isinstance(coupling, energy.Quadratic) else (u, A)
+        assert_close(omega.predict(v)[:, 1:], exact.predict(fewer), atol=1e-4, rtol=0)
+        assert_close(omega.loss(v, [1, 2]), exact.loss(fewer, [0, 1]), atol=1e-4, rtol=0)
+
+
+def test_the_perceptron_reaches_the_corners_of_a_wide_box():
+    omega, u = energy.Generalized(fy.Euclidean(-1e7, 1e7), energy.Bilinear()), torch.tensor([1e-6, -2e-6])
+    assert_close(energy.perceptron_loss(omega, u, torch.zeros(2)), torch.tensor(30.0))
+
+
+def test_the_biconjugate_starts_from_a_list_or_a_forbidden_score():
+    (omega, (u, A), _), p = build("box-gini", "pairwise"), interior()
+    u[:, 0] = -math.inf
+    assert_close(omega.biconjugate(p, start=[u, A]), omega.regularizer.penalty(p))
+
+
+def test_the_biconjugate_leaves_masks_and_numbers_alone():
+    omega = energy.Generalized(fy.Euclidean(), lambda v, p: (v[0] * v[1] * v[2] * p).sum(-1), size=K)
+    p, mask = normal(3, K), normal(3, K, seed=1) > 0
+    assert_close(omega.biconjugate(p, start=(0 * p, mask, 2.0)), (p * mask).square().sum(-1) / 2)
+
+
 @pytest.mark.parametrize("coupling", ["quadratic", "pairwise", "spen", "relu"])
 @pytest.mark.parametrize("regularizer", [fy.Gini(), fy.Shannon(), fy.Euclidean(0.01, 1)], ids=repr)
 def test_nothing_allowed(regularizer, coupling):
@@ -188,6 +219,7 @@ U = torch.zeros(3, K)
         (lambda: energy.Generalized(fy.Tsallis(U), energy.Bilinear()), TypeError, "alpha"),
         (lambda: energy.energy_loss(BOX, U, U), TypeError, "omega"),
         (lambda: energy.cross_entropy_loss(build("space", "bilinear")[0], U, U), ValueError, "probabilities"),
+        (lambda: energy.cross_entropy_loss(build("gini", "bilinear")[0], U, U, floor=2), ValueError, "floor.*below 1"),
         (lambda: energy.calibrated_decode(U, U, 0), ValueError, r"V must be a number or have shape \(4, 4\)"),
         (lambda: energy.calibrated_decode(U, 1, 0, "chain"), TypeError, "structure"),
     ],

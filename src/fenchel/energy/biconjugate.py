@@ -9,15 +9,20 @@ import torch
 from fenchel.backends.protocol import Tensor
 from fenchel.energy.ascent import Limits, ascend
 from fenchel.energy.geometry import Projected
-from fenchel.energy.inputs import as_tensors, members
+from fenchel.energy.inputs import as_tensors, members, scores_among, with_members
 from fenchel.energy.problem import Problem
 
 
-def best_input(pose: Callable[[Any], Problem], start: Any, point: Tensor) -> Any:
+def best_input(pose: Callable[[Any], Problem], start: Any, point: Tensor, *, is_users: bool) -> Any:
     """Ascend from `start` for the checked points `[rows, k]`. Each example has a v of its own."""
     first = pose(start)
     shape, limits, rows = first.batch.shape, first.settings.limits, len(point)
-    parts = as_tensors({f"start[{index}]": part for index, part in enumerate(members(start))})[0]
+    if isinstance(start, list) and (len(first.batch.scores) > 1 or any(map(torch.is_tensor, start))):
+        start = tuple(start)
+    given = members(start)
+    # A built-in coupling has only scores. A user's masks, indices and numbers are not searched over.
+    free = scores_among(start) if is_users else range(len(given))
+    parts = as_tensors({f"start[{index}]": given[index] for index in free})[0]
     for part in parts:
         if part.shape[: len(shape)] != shape:
             raise ValueError(f"each member of start must have the batch axes {shape}, got shape {tuple(part.shape)}")
@@ -25,7 +30,7 @@ def best_input(pose: Callable[[Any], Problem], start: Any, point: Tensor) -> Any
 
     def as_input(flat: Tensor) -> Any:
         pieces = [piece.reshape(part.shape) for piece, part in zip(flat.split(sizes, 1), parts, strict=True)]
-        return tuple(pieces) if isinstance(start, tuple) else pieces[0]
+        return with_members(start, dict(zip(free, pieces, strict=True)))
 
     def objective(flat: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():
@@ -34,6 +39,8 @@ def best_input(pose: Callable[[Any], Problem], start: Any, point: Tensor) -> Any
             return value.detach(), torch.autograd.grad(value, leaf, torch.ones_like(value))[0]
 
     flat = torch.cat([part.detach().reshape(rows, size) for part, size in zip(parts, sizes, strict=True)], 1)
+    # No step leaves -inf, and the maximum is over every v.
+    flat = flat.masked_fill(flat == -math.inf, 0)
     # The gradient is only as good as the inner maximum.
     outer = Limits(10 * limits.tolerance(flat), limits.max_iter)
     found = ascend(objective, Projected(low=-math.inf, high=math.inf), flat, outer)

@@ -36,8 +36,11 @@ class VertexProblem(Problem):
     """`Bilinear` with Ω = 0: one long step reaches a best vertex."""
 
     def _start(self) -> Tensor:
-        linear = self._linear.detach()
-        return torch.where(linear < 0, -1e6, 0.0).to(linear.dtype) if self.geometry.is_simplex else linear.sign() * 1e6
+        linear, geometry = self._linear.detach(), self.geometry
+        assert isinstance(geometry, Projected)
+        if geometry.is_simplex:
+            return torch.where(linear < 0, -1e6, 0.0).to(linear.dtype)
+        return linear.sign() * max([1e6, *(abs(end) for end in (geometry.low, geometry.high) if math.isfinite(end))])
 
 
 class QuadraticProblem(Problem):

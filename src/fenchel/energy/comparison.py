@@ -54,6 +54,8 @@ def cross_entropy_loss(omega: Generalized, v: Any, target: Any, *, floor: float 
         tensor(0.6931)
     """
     floor = arguments.number("floor", floor, above=0)
+    if floor >= 1:
+        raise ValueError(f"floor must be below 1, got {floor}")
     with solver_modes():
         problem = _pose(omega, v)
         if isinstance(omega.regularizer, Euclidean) and (omega.regularizer.low, omega.regularizer.high) != (0, 1):

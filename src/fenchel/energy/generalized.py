@@ -130,7 +130,7 @@ class Generalized(torch.nn.Module):
             point, guard = problem.target(p, "p")
             if self._is_ordinary:
                 return problem.batch.unflatten(self.regularizer.penalty(point) * guard)
-            best = self._pose(best_input(self._pose, start, point.detach()))
+            best = self._pose_best(start, point)
             value = best.settings.geometry.penalty(point) - best.loss(best.batch.unflatten(point))
             message = _SEARCHED.format("the biconjugate has only a first derivative")
             return best.batch.unflatten((value + implicit.second_order_refusal(value[:, None], message)) * guard)
@@ -145,7 +145,7 @@ class Generalized(torch.nn.Module):
             (first, first_guard), (second, second_guard) = problem.target(p, "p"), problem.target(other, "other")
             if self._is_ordinary:
                 return problem.batch.unflatten(self.regularizer.bregman(first, second) * first_guard * second_guard)
-            best = self._pose(best_input(self._pose, start, second.detach()))
+            best = self._pose_best(start, second)
             mine, theirs = (best.settings.geometry.penalty(each) - best.value_at(each) for each in (first, second))
             refusal = implicit.refusal(theirs, _SEARCHED.format("bregman is differentiable in its first point only"))
             return best.batch.unflatten((mine - theirs + refusal) * first_guard * second_guard)
@@ -153,6 +153,11 @@ class Generalized(torch.nn.Module):
     @property
     def _is_ordinary(self) -> bool:
         return isinstance(self.coupling, Bilinear) and self.coupling.U is None
+
+    def _pose_best(self, start: Any, point: Tensor) -> Problem:
+        """The problem for the v that attains the biconjugate of `point`."""
+        is_users = not isinstance(self.coupling, Coupling)
+        return self._pose(best_input(self._pose, start, point.detach(), is_users=is_users))
 
     def _pose(self, v: Any, *, is_regularized: bool = True) -> Problem:
         """The problem for `v`, on the route that suits the coupling and the regularizer."""

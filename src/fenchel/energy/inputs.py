@@ -28,6 +28,21 @@ def members(v: Any) -> list[Any]:
     return list(v) if isinstance(v, tuple) else [v]
 
 
+def scores_among(v: Any) -> list[int]:
+    """The members of a user's `v` that are computed with as floats: not its masks, indices and numbers."""
+    return [
+        index
+        for index, part in enumerate(members(v))
+        if part is v or (part.is_floating_point() if torch.is_tensor(part) else getattr(part, "ndim", 0) > 0)
+    ]
+
+
+def with_members(v: Any, changed: dict[int, Any]) -> Any:
+    """`v` with some members replaced. A named tuple stays one."""
+    parts = [changed.get(index, part) for index, part in enumerate(members(v))]
+    return parts[0] if not isinstance(v, tuple) else v._make(parts) if hasattr(v, "_make") else tuple(parts)
+
+
 def as_tensors(named: dict[str, Any]) -> tuple[Tensors, Any]:
     """The values as tensors in the dtype to compute in, and the dtype that predictions return in."""
     for name, value in named.items():
@@ -88,20 +103,14 @@ def _broadcast(shapes: list[torch.Size]) -> tuple[int, ...] | None:
 
 def bind_callable(coupling: Callable[..., Tensor], size: int, v: Any) -> Energy:
     """A user's coupling sees `v` and p in the caller's batch shape. Masks, indices and numbers in `v` stay."""
-    parts = list(v) if isinstance(v, list) and any(map(torch.is_tensor, v)) else members(v)
-    is_single = parts[0] is v if parts else False
-    floating = {
-        "v" if is_single else f"v[{index}]": index
-        for index, part in enumerate(parts)
-        if is_single or (part.is_floating_point() if torch.is_tensor(part) else getattr(part, "ndim", 0) > 0)
-    }
+    if isinstance(v, list) and any(map(torch.is_tensor, v)):
+        v = tuple(v)
+    parts, floating = members(v), scores_among(v)
     if not floating:
         raise TypeError("v must be a tensor, or a tuple with a floating tensor in it")
-    arrays, dtype = as_tensors({name: parts[index] for name, index in floating.items()})
-    parts = [_differentiable(part) if torch.is_tensor(part) else part for part in parts]
-    for index, array in zip(floating.values(), arrays, strict=True):
-        parts[index] = array
-    v = parts[0] if is_single else v._make(parts) if hasattr(v, "_make") else tuple(parts)
+    arrays, dtype = as_tensors({"v" if parts[index] is v else f"v[{index}]": parts[index] for index in floating})
+    tensors = {index: _differentiable(part) for index, part in enumerate(parts) if torch.is_tensor(part)}
+    v = with_members(v, tensors | dict(zip(floating, arrays, strict=True)))
     shape = _batch_shape(lambda point: coupling(v, point), arrays, size)
     rows = math.prod(shape)
     batch = Batch((arrays[0].new_zeros(()).expand(rows, size),), (), shape, dtype)
