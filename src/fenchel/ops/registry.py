@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from fenchel import arguments
+from fenchel import arguments, collector
 from fenchel.ops.operation import Operation
 
 Implementation = TypeVar("Implementation")
@@ -111,7 +111,8 @@ def _gather(place: str, lineage: Lineage) -> list[tuple[_Entry, bool]]:
     for kind in lineage:
         family = f"fenchel.{place}.{kind.__module__.rpartition('.')[2]}"
         if importlib.util.find_spec(family):
-            importlib.import_module(family)
+            with collector.paused():
+                importlib.import_module(family)
     found = _candidates[place, lineage] = [
         (entry, bool(start))
         for start in range(1 + lineage[0].is_driver)

@@ -8,13 +8,11 @@ import numpy as np
 
 from fenchel import capacity
 from fenchel.cpu.alignment import lanes
-from fenchel.cpu.alignment.band import reach
 from fenchel.cpu.alignment.hessian import product_rows
 from fenchel.cpu.alignment.operators import HARD, SHANNON
 from fenchel.cpu.alignment.room import aligned_arrays, new_room
 from fenchel.cpu.alignment.sampling import sample_rows
 from fenchel.cpu.alignment.solve import plain_rows, routed_rows, scaled_rows
-from fenchel.cpu.runtime.compiler import kernel
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES
 from fenchel.cpu.runtime.threads import over_rows
 from fenchel.ops.alignment import ALL_STEPS, AlignmentPaths, radius
@@ -104,7 +102,7 @@ class Program(NamedTuple):
         shape = inputs[0].shape[1], inputs[1].shape[1]
         band = radius(self.paths.band, shape)
         widening = np.clip(lengths[2], 0, max(shape)) if len(lengths) > 2 else np.zeros(len(lengths[0]), np.int64)
-        return band, (lengths[0], lengths[1], widening), _most_cells(lengths[0], lengths[1], widening, band)
+        return band, (lengths[0], lengths[1], widening), _most_cells(lengths[0], lengths[1], widening + band)
 
 
 def _advice(paths: AlignmentPaths) -> str:
@@ -119,13 +117,7 @@ def _zeros(inputs: Arrays, want_gradient: bool) -> Arrays:
     return np.zeros(len(inputs[0])), *(np.zeros(shape, inputs[0].dtype) for shape in shapes)
 
 
-@kernel
-def _most_cells(row_lengths: Array, column_lengths: Array, widening: Array, band: int) -> float:
-    """The most cells that the band leaves to one example."""
-    most = 0.0
-    for example in range(len(row_lengths)):
-        rows, columns = row_lengths[example], column_lengths[example]
-        # The band cuts two equal triangles off the grid.
-        side = float(max(0, rows - 1 - reach(rows, columns, band + widening[example])[0]))
-        most = max(most, float(rows) * columns - side * (side + 1))
-    return most
+def _most_cells(rows: Array, columns: Array, bands: Array) -> float:
+    """The most cells that its band leaves to one example. It cuts two equal triangles off the grid."""
+    side = np.maximum(np.minimum(rows, columns) - bands, 1.0)
+    return float((rows * columns - side * (side - 1)).max())

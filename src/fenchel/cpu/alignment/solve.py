@@ -8,7 +8,7 @@ from fenchel.cpu.alignment.cells import pack, unpack
 from fenchel.cpu.alignment.ends import plain_value, scaled_last, scaled_value
 from fenchel.cpu.alignment.operators import NEGLIGIBLE, plain_step, scaled_negligible, scaled_step
 from fenchel.cpu.alignment.sweeps import Size, backward, forward, routed_neighbours, usual_neighbours
-from fenchel.cpu.runtime.compiler import inline, kernel, subroutine, variable
+from fenchel.cpu.runtime.compiler import borrowing, kernel, subroutine, variable
 from fenchel.ops.alignment import ALL_STEPS
 from fenchel.ops.operation import Array, Arrays
 
@@ -40,7 +40,7 @@ def _routed_forward(
     return forward(scaled_step, routed_neighbours, scaled_value, operator, gamma, size, pair, grid, work)
 
 
-@inline
+@borrowing
 def _solve(
     sweep: Any,
     negligible: float,

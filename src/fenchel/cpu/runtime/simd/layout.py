@@ -8,7 +8,8 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, register_model
+from numba.core.typing import templates
+from numba.extending import lower_builtin, models, register_model
 
 # What kernels annotate with: these values exist only inside compiled code.
 Vector: TypeAlias = Any
@@ -61,7 +62,21 @@ class _MaskModel(models.PrimitiveModel):
 
 def instruction(definition: Callable[..., Any]) -> Any:
     """Define an operation by a function from argument types to `(signature, code generator)`."""
-    return intrinsic(definition)
+    # Numba's `intrinsic` would reload all registries for each new signature, twice.
+    generators = {}
+
+    class Template(templates.AbstractTemplate):
+        key = definition
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            signature, generate = definition(self.context, *arguments) or (None, None)
+            if signature:
+                generators[signature.args] = generate
+            return signature
+
+    templates.infer_global(definition, types.Function(Template))
+    lower_builtin(definition, types.VarArg(types.Any))(lambda *call: generators[call[2].args](*call))
+    return definition
 
 
 def vector_like(like: Any) -> VectorType:
