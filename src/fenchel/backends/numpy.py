@@ -10,7 +10,7 @@ import numpy as np
 from fenchel.backends.linear_loss import spread_losses
 from fenchel.backends.pieces import in_turn
 from fenchel.backends.protocol import LinearLosses, PieceFunction, Tensor, Tensors
-from fenchel.backends.small import prepared
+from fenchel.backends.prepared import prepared
 from fenchel.cpu.driver import execute
 from fenchel.ops.linear_loss import LinearLoss, Predictions
 from fenchel.ops.operation import Operation, Primitive, Routine, Shape
@@ -162,6 +162,6 @@ def predict(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Te
 def predict_rows(kind: Any, fields: tuple[Any, ...], scores: Any) -> Tensor | None:
     if not (are_ready((scores,)) and scores.ndim and scores.shape[-1]):
         return None
-    if small := prepared(kind, fields, scores.shape, scores.itemsize):
-        return small.predict(scores)
+    if ready := prepared(kind, fields, scores.shape, scores.itemsize):
+        return ready.predict(scores) if ready.is_small else ready.predict(scores, None)[0]
     return predict(kind(*fields), (scores.reshape(-1, scores.shape[-1]),), ())[0].reshape(scores.shape)

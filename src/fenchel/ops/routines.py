@@ -52,9 +52,10 @@ class HessianProduct(Routine):
 
 @dataclass(frozen=True)
 class Prepared(Operation):
-    """A prediction along the last axis of small arrays, made ready for one shape and dtype.
+    """A prediction along the last axis of the host's arrays, made ready for one shape and dtype.
 
-    Its implementation has `predict(scores)`, and `multiply(prediction, tangent)` for the Hessian product.
+    Its implementation has `predict(scores)`, and `multiply(prediction, tangent)` for the Hessian product. Unless it
+    `is_small`, both also take the caller's threads, and `predict` adds the prediction that `multiply` takes.
     """
 
     primitive: Primitive

@@ -35,7 +35,7 @@ def _find_team() -> Team | None:
     holding, releasing = ctypes.PyDLL(None), ctypes.CDLL(None)
     try:
         start, add_task, end = holding.GOMP_parallel_start, holding.GOMP_task, releasing.GOMP_parallel_end
-        idle = releasing.omp_get_thread_num
+        idle, parallel = releasing.omp_get_thread_num, releasing.GOMP_parallel
     except AttributeError:
         return None
     pointer, long, integer = ctypes.c_void_p, ctypes.c_long, ctypes.c_int
@@ -65,7 +65,7 @@ def _find_team() -> Team | None:
         if errors:
             raise errors[0]
 
-    return Team(share, 1e5, _matmul)
+    return Team(share, 1e5, _matmul, ctypes.cast(parallel, pointer).value or 0)
 
 
 def _drop_team() -> None:

@@ -8,7 +8,7 @@ from torch import from_numpy, is_grad_enabled
 from torch.compiler import is_compiling
 
 from fenchel.backends.protocol import Tensor, Tensors
-from fenchel.backends.small import prepared
+from fenchel.backends.prepared import prepared
 from fenchel.backends.torch import devices, openmp
 from fenchel.backends.torch.derivatives import ENTRIES, multiplied
 from fenchel.backends.torch.internals import (
@@ -46,13 +46,15 @@ def predict_rows(kind: Any, fields: tuple[Any, ...], scores: Tensor) -> Tensor |
     if scores.dtype is torch.bfloat16 and shape and shape[-1] and places(scores.is_cpu) is HOST and not is_watched():
         large = prepared(kind, fields, shape, 2)
         # The anchor stands for the scores in the graph, without keeping their memory or minding later changes.
-        return large and _apply_narrow(unwrapped(scores), large, scores.narrow(-1, 0, 0).clone())
+        return large and _apply_large(unwrapped(scores), large, scores.narrow(-1, 0, 0).clone())
     if not (size or keeps_half(scores, False)) or not shape or not shape[-1]:
         return None
-    if size and places(scores.is_cpu) is HOST and not is_watched() and (small := prepared(kind, fields, shape, size)):
+    if size and places(scores.is_cpu) is HOST and not is_watched() and (ready := prepared(kind, fields, shape, size)):
+        if not ready.is_small:
+            return _apply_large(unwrapped(scores), ready, None)
         if scores.requires_grad and is_grad_enabled():
-            return _apply(unwrapped(scores), small)
-        return from_numpy(small.predict(unwrapped(scores).numpy(force=True)))
+            return _apply(unwrapped(scores), ready)
+        return from_numpy(ready.predict(unwrapped(scores).numpy(force=True)))
     if len(shape) == 2:
         return ENTRIES["predict"](kind(*fields), 1, scores)[0]
     return ENTRIES["predict"](kind(*fields), 1, scores.reshape(-1, shape[-1]))[0].reshape(shape)
@@ -75,40 +77,47 @@ class _SmallPrediction(torch.autograd.Function):
                 return from_numpy(small.multiply(array, tangent.numpy())), None
             except RuntimeError:
                 pass  # A batched tangent has no memory of its own.
-        rows = [each.reshape(-1, each.shape[-1]) for each in (tangent, *ctx.saved_tensors)]
-        (motion,) = multiplied(HessianProduct(small.op.primitive, 1, 0), rows[:1], rows[1:])
-        return motion.reshape(tangent.shape), None
+        return _traced_product(small, ctx.saved_tensors[0], tangent), None
 
 
-def _bits(tensor: Tensor, large: Any) -> Any:
-    return in_memory(tensor).detach().contiguous().view(torch.int16).numpy().reshape(large.flat)
+def _numbers(tensor: Tensor) -> Any:
+    """NumPy holds bfloat16 as integers."""
+    tensor = in_memory(tensor).contiguous()
+    return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
 
 
-def _from_bits(array: Any, like: Tensor) -> Tensor:
-    return from_numpy(array.reshape(like.shape)).view(torch.bfloat16)
+def _tensor(array: Any) -> Tensor:
+    return from_numpy(array).view(torch.bfloat16) if array.itemsize == 2 else from_numpy(array)
 
 
-class _Bfloat16Prediction(torch.autograd.Function):
-    """Converts a few rows at a time. The results are those of converting the whole array."""
+class _LargePrediction(torch.autograd.Function):
+    """In bfloat16, which comes with an anchor, the results are those of converting the whole array to float32."""
 
     @staticmethod
-    def forward(ctx: Any, scores: Tensor, large: Any, anchor: Tensor) -> Tensor:
-        bits, wide = large.predict(_bits(scores, large), (torch.get_num_threads(), openmp.team))
-        ctx.large = large
-        ctx.save_for_backward(from_numpy(wide), anchor)
-        return _from_bits(bits, scores)
+    def forward(ctx: Any, scores: Tensor, large: Any, anchor: Tensor | None) -> Tensor:
+        array, wide = large.predict(_numbers(scores), (torch.get_num_threads(), openmp.team))
+        prediction, ctx.large = _tensor(array), large
+        ctx.save_for_backward(prediction if anchor is None else from_numpy(wide), anchor)
+        return prediction
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
         (wide, anchor), large, (tangent,) = ctx.saved_tensors, ctx.large, cotangents
         if type(tangent) is _Tensor and not (is_grad_enabled() or is_watched() or is_legacy_batched(tangent)):
-            bits = large.multiply(wide.numpy(), _bits(tangent, large), (torch.get_num_threads(), openmp.team))
-            return _from_bits(bits, tangent), None, None
+            threads = torch.get_num_threads(), openmp.team
+            return _tensor(large.multiply(_numbers(wide), _numbers(tangent), threads)), None, None
         # The empty sum ties the prediction to the scores, so that a deeper derivative raises.
-        wide = wide + anchor.sum()
-        (motion,) = multiplied(HessianProduct(large.op.primitive, 1, 0), [tangent.float().reshape(large.flat)], [wide])
-        return motion.reshape(tangent.shape).to(tangent.dtype), None, None
+        wide = wide if anchor is None else wide + anchor.sum()
+        return _traced_product(large, wide, tangent.to(wide.dtype)).to(tangent.dtype), None, None
 
 
-_apply, _apply_narrow = bare_apply(_SmallPrediction), bare_apply(_Bfloat16Prediction)
+def _traced_product(ready: Any, prediction: Tensor, tangent: Tensor) -> Tensor:
+    """The general way, which transforms and deeper derivatives can follow."""
+    product = HessianProduct(ready.op.primitive, 1, 0)
+    (motion,) = multiplied(product, [tangent.reshape(ready.flat)], [prediction.reshape(ready.flat)])
+    return motion.reshape(tangent.shape)
+
+
+_apply, _apply_large = bare_apply(_SmallPrediction), bare_apply(_LargePrediction)
 use_bare_backward(_SmallPrediction)
+use_bare_backward(_LargePrediction)

@@ -14,6 +14,7 @@ import numpy as np
 
 from fenchel.cpu.runtime.cache import KernelCache
 from fenchel.cpu.runtime.pipeline import Pipeline, SmallCode
+from fenchel.cpu.runtime.sharing import takes_ranges
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,6 +32,7 @@ def kernel(function: Function) -> Function:
     # Numba checks only the kernel's own file, so its name carries what else the code depends on.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
     compiled = _compile(function)
+    vars(compiled)["takes_plan"] = takes_ranges(function.__code__.co_varnames)
     with contextlib.suppress(RuntimeError):  # No folder is writable.
         vars(compiled)["_cache"] = KernelCache(function)
     return compiled

@@ -6,7 +6,10 @@ from typing import Any
 
 from llvmlite import binding
 from numba import _dynfunc, types, version_info
-from numba.core import codegen, compiler_machinery, ir, lowering, typed_passes
+from numba.core import cgutils, codegen, compiler_machinery, ir, lowering, typed_passes
+from numba.core.callwrapper import PyCallWrapper
+
+from fenchel.cpu.runtime.sharing import sharing_entry, takes_ranges
 
 
 def is_integer_extreme(function: Any, arguments: Any) -> bool:
@@ -73,6 +76,14 @@ class _Lower(lowering.Lower):
             is_better = self.builder.icmp_signed("<" if function.typing_key is min else ">", other, best)
             best = self.builder.select(is_better, other, best)
         return self.context.cast(self.builder, best, types.int64, result)
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        module = self.context.create_module("wrapper")
+        callee = cgutils.get_or_insert_function(module, self.function.ftype, self.function.name)
+        if takes_ranges(self.fndesc.args):
+            callee = sharing_entry(self.context, callee, self.fndesc.argtypes)
+        PyCallWrapper(self.context, module, callee, self.fndesc, self.env, self.call_helper, release_gil).build()
+        self.library.add_ir_module(module)
 
     def incref(self, kind: Any, value: Any) -> None:
         if self._is_counted(kind):

@@ -5,7 +5,11 @@ other layer aborts when two threads call it.
 """
 
 import contextlib
+import functools
+import itertools
+import math
 import os
+from array import array
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -13,9 +17,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-_RANGES_PER_THREAD = 4
-# Each range takes the GIL once, which would show beside less work than this.
-_RANGE_NANOSECONDS = 2e5
+# The least work in a range, in nanoseconds and as a share of a thread's: with the GIL taken for each, and without.
+_LOCKED_RANGE, _FREE_RANGE = (2e5, 1 / 4), (2e4, 1 / 32)
+# A plan holds the address of `Team.parallel`, its number of threads, the number of ranges, and then their edges.
+PLAN_PARALLEL, PLAN_THREADS, PLAN_RANGES, PLAN_EDGES = range(4)
 
 
 class Team(NamedTuple):
@@ -26,6 +31,8 @@ class Team(NamedTuple):
     nanoseconds_per_thread: float
     # `matmul(left, right, out)` by the BLAS that uses these threads. Another would compete with them for the cores.
     matmul: Callable[[Any, Any, Any], Any] = np.matmul
+    # The address of OpenMP's `GOMP_parallel`, through which kernels share their ranges themselves; or 0.
+    parallel: int = 0
 
 
 # How many threads the caller's framework may use, and whose; without a team, those of our pool.
@@ -52,15 +59,32 @@ def over_rows(
         if rows:
             kernel(0, rows, *arguments)
         return
-    each = max(1, min(_RANGES_PER_THREAD, int(nanoseconds / threads / _RANGE_NANOSECONDS)))
-    size = step * -(-steps // (threads * each))
-    starts = iter(range(0, rows, size))
+    is_free = team.parallel and getattr(kernel, "takes_plan", False)
+    shortest, share = _FREE_RANGE if is_free else _LOCKED_RANGE
+    least = min(max(shortest / nanoseconds, share / threads), 1 / threads)
+    edges = _edges(rows, step, threads, math.ceil(least * steps))
+    if is_free:
+        plan = array("q", (team.parallel, limit, len(edges) - 1, *edges))
+        kernel(-plan.buffer_info()[0], rows, *arguments)
+        return
+    ranges = iter(list(itertools.pairwise(edges)))
 
     def drain() -> None:
-        for start in starts:
-            kernel(start, min(start + size, rows), *arguments)
+        for start, stop in ranges:
+            kernel(start, stop, *arguments)
 
     team.share(drain, threads - 1)
+
+
+@functools.lru_cache(256)
+def _edges(rows: int, step: int, threads: int, least: int) -> tuple[int, ...]:
+    """Ranges that shrink to `least` steps, so that they are few and the threads still end together."""
+    left, edges = -(-rows // step), [0]
+    while left > 0:
+        size = max(least, left // (2 * threads))
+        left -= size
+        edges.append(min(edges[-1] + size * step, rows))
+    return tuple(edges)
 
 
 def matmul(left: Any, right: Any, out: Any) -> Any:

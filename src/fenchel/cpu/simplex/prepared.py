@@ -1,4 +1,4 @@
-"""Entmax without the general way's steps: for small arrays, and for large ones in bfloat16."""
+"""Entmax without the general way's steps, which show even beside a large array: it leaves their code uncached."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from fenchel.cpu.bfloat16 import narrow, widen
 from fenchel.cpu.kernel import Kernel
 from fenchel.cpu.runtime.threads import Threads, lent_threads, over_rows
-from fenchel.cpu.simplex.rows import ROW_STEP
+from fenchel.cpu.simplex.rows import ROW_OVERHEAD, ROW_STEP
 from fenchel.cpu.simplex.storage import aligned_empty
 from fenchel.cpu.simplex.tsallis import GENERAL, SPECIALISED
 from fenchel.ops.operation import Array
@@ -23,11 +23,13 @@ _PIECE = 2**17
 
 
 class _PreparedEntmax(Kernel):
+    is_small = False
+
     def __init__(self, op: Prepared, like: Array) -> None:
         super().__init__(op)
         alpha, strength, classes = self.op.primitive.alpha, self.op.primitive.strength, like.shape[-1]
         self.rows, self.dtype, self.strength = like.size // classes, np.promote_types(like.dtype, np.float32), strength
-        self.flat = self.rows, classes
+        self.shape, self.flat = like.shape, (self.rows, classes)
         self.kernel, self.product, self.nanoseconds = SPECIALISED.get(alpha, GENERAL)
         self.settings = np.array([[alpha - 1], [(alpha - 1 or 1) / strength]], self.dtype)
         self.exponent = np.array([2 - alpha], self.dtype)
@@ -39,6 +41,8 @@ def _is_small(op: Any, arrays: Sequence[Array]) -> bool:
 
 @implements("cpu", Prepared, Entmax, when=_is_small)
 class SmallEntmaxKernel(_PreparedEntmax):
+    is_small = True
+
     def __init__(self, op: Prepared, like: Array) -> None:
         super().__init__(op, like)
         # Nothing reads the summary, so threads may share it.
@@ -60,35 +64,59 @@ class SmallEntmaxKernel(_PreparedEntmax):
         return out
 
 
-def _is_large_and_narrow(op: Any, arrays: Sequence[Array]) -> bool:
-    return bool(op.primitive.alpha <= 2 and arrays[0].size > _SMALL and arrays[0].itemsize == 2)
+def _is_large(op: Any, arrays: Sequence[Array]) -> bool:
+    return bool(op.primitive.alpha <= 2 and arrays[0].size > _SMALL)
 
 
-@implements("cpu", Prepared, Entmax, when=_is_large_and_narrow)
-class Bfloat16EntmaxKernel(_PreparedEntmax):
-    """On C-contiguous 16-bit integers `[rows, classes]`. The prediction is also kept in float32, for the product."""
+@implements("cpu", Prepared, Entmax, when=_is_large)
+class LargeEntmaxKernel(_PreparedEntmax):
+    def predict(self, scores: Array, threads: Threads | None) -> tuple[Array, Array]:
+        p, summary = aligned_empty(self.flat, self.dtype), np.empty((2, self.rows))
+        self._over_rows(self.kernel, threads, ROW_STEP, self._rows(scores), self.settings, self.strength, summary, p)
+        return p.reshape(self.shape), p
 
-    def predict(self, scores: Array, threads: Threads) -> tuple[Array, Array]:
+    def multiply(self, p: Array, tangent: Array, threads: Threads) -> Array:
+        out = aligned_empty(self.flat, self.dtype)
+        arguments = self._rows(p), self._rows(tangent), self.exponent, 1 / self.strength, out
+        self._over_rows(self.product, threads, 1, *arguments)
+        return out.reshape(self.shape)
+
+    def _rows(self, array: Array) -> Array:
+        return (array if array.flags.carray else array.copy()).reshape(self.flat)
+
+    def _over_rows(self, kernel: Callable[..., None], threads: Threads | None, step: int, *arguments: Any) -> None:
+        token = lent_threads.set(threads)
+        try:
+            over_rows(kernel, self.rows, self.nanoseconds * (self.flat[1] + ROW_OVERHEAD), *arguments, step=step)
+        finally:
+            lent_threads.reset(token)
+
+
+@implements("cpu", Prepared, Entmax, when=lambda op, arrays: _is_large(op, arrays) and arrays[0].itemsize == 2)
+class Bfloat16EntmaxKernel(LargeEntmaxKernel):
+    """On 16-bit integers. The prediction is also kept in float32, for the product."""
+
+    def predict(self, scores: Array, threads: Threads | None) -> tuple[Array, Array]:
         p, out = aligned_empty(self.flat, self.dtype), aligned_empty(self.flat, scores.dtype)
 
         def solve(rows: slice, wide: Array, _: Array) -> None:
             self.kernel(0, len(wide), wide, self.settings, self.strength, np.empty((2, len(wide))), p[rows])
             narrow(p[rows], out[rows])
 
-        self._in_pieces(solve, scores, threads)
-        return out, p
+        self._in_pieces(solve, self._rows(scores), threads)
+        return out.reshape(self.shape), p
 
     def multiply(self, p: Array, tangent: Array, threads: Threads) -> Array:
-        out = aligned_empty(self.flat, tangent.dtype)
+        p, out = self._rows(p), aligned_empty(self.flat, tangent.dtype)
 
         def multiply(rows: slice, wide: Array, spare: Array) -> None:
             self.product(0, len(wide), p[rows], wide, self.exponent, 1 / self.strength, spare)
             narrow(spare, out[rows])
 
-        self._in_pieces(multiply, tangent, threads)
-        return out
+        self._in_pieces(multiply, self._rows(tangent), threads)
+        return out.reshape(self.shape)
 
-    def _in_pieces(self, function: Callable[[slice, Array, Array], None], source: Array, threads: Threads) -> None:
+    def _in_pieces(self, function: Callable[[slice, Array, Array], None], source: Array, threads: Threads | None) -> None:
         """Call `function(rows, those rows in float32, room for as many)` on all rows."""
         classes = self.flat[1]
         # Short rows are solved several at a time, and must meet the same neighbours as in float32.
@@ -101,8 +129,4 @@ class Bfloat16EntmaxKernel(_PreparedEntmax):
                 rows = slice(first, first + count)
                 function(rows, widen(source[rows], wide[:count]), spare[:count])
 
-        token = lent_threads.set(threads)
-        try:
-            over_rows(convert_and_call, self.rows, self.nanoseconds * classes, step=min(size, ROW_STEP))
-        finally:
-            lent_threads.reset(token)
+        self._over_rows(convert_and_call, threads, min(size, ROW_STEP))

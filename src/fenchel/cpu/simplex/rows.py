@@ -31,6 +31,8 @@ SHORTEST_GROUPED_ROW = 64
 _GROUP_SIZE = 32
 # A multiple of any lane count.
 ROW_STEP = 16
+# A row takes about as long as if it had so many more scores.
+ROW_OVERHEAD = 32
 
 
 def solve_all_rows(
@@ -49,7 +51,8 @@ def solve_all_rows(
     rows, classes = scores.shape
     settings, summary = np.array((parameter, scale), scores.dtype).reshape(2, -1), np.empty((2, rows))
     out = aligned_empty((rows if want_gradient else 0, classes), scores.dtype)
-    over_rows(kernel, rows, nanoseconds * (classes + 32), scores, settings, strength, summary, out, step=ROW_STEP)
+    nanoseconds *= classes + ROW_OVERHEAD
+    over_rows(kernel, rows, nanoseconds, scores, settings, strength, summary, out, step=ROW_STEP)
     return summary[0], Solution(summary[1], (out,) if want_gradient else ())
 
 

@@ -1,4 +1,4 @@
-"""Predictions on small arrays of the host, where preparing a call would take several times as long as its kernel."""
+"""Predictions on the host that are made ready once, since preparing a call can take longer than its kernel."""
 
 import functools
 from typing import Any
