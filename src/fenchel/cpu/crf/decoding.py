@@ -6,10 +6,11 @@ import numpy as np
 
 from fenchel.cpu.chain.products import max_plus
 from fenchel.cpu.chain.viterbi import MANY_TAGS, MODERATE
-from fenchel.cpu.crf.lanes import fold_tags, list_places, over_groups, read_rows, whole_tiles
+from fenchel.cpu.crf.lanes import fold_tags, lane_count, list_places, read_rows, vectors, whole_tiles
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, kernel, variable
 from fenchel.cpu.runtime.simd import Mask, Vector
+from fenchel.cpu.runtime.threads import over_rows
 from fenchel.ops.crf import END, START
 from fenchel.ops.masks import DROWNING
 from fenchel.ops.operation import Array
@@ -26,9 +27,9 @@ def find_paths(unary: Array, table: Array, kept: Array, pending: Array, out: Arr
     matrix[:, :tags] = table[:END]
     # The scores of the ways into each tag, and into the end.
     into = np.concatenate([table[:START].T, table[END:]])
-    sizes, nanoseconds = (length * tags, whole_tiles(tags), 1), length * (10 + tags * (1 + 0.05 * tags))
+    nanoseconds = length * (10 + tags * (1 + 0.05 * tags))
     arguments = unary, kept, matrix, np.ascontiguousarray(into), limit, pending, out
-    over_groups(_decode_groups, rows, nanoseconds, dtype, length + 1, sizes, *arguments)
+    over_rows(_decode_groups, rows, nanoseconds, *arguments, step=lane_count(dtype))
 
 
 @borrowing
@@ -36,7 +37,7 @@ def _forward(
     unary: Array, matrix: Array, places: Array, lengths: Vector, longest: int, limit: float, scratch: Any
 ) -> Mask:
     """Fill `values`, each step's less the peak of the step before, and return the lanes that stay moderate."""
-    (values, best, _), width, tags = scratch, simd.lanes(matrix), unary.shape[2]
+    (values, best), width, tags = scratch, simd.lanes(matrix), unary.shape[2]
     shift, is_moderate = simd.splat(matrix, 0), lengths == lengths
     for tag in range(tags):
         simd.store(best, tag * width, simd.splat(matrix, matrix.flat[tags * matrix.shape[1] + tag]))
@@ -57,7 +58,7 @@ def _trace_back(
     into: Array, places: Array, lengths: Vector, longest: int, limit: float, scratch: Any, out: Array
 ) -> Mask:
     """Write the tags, and return the lanes whose path stays moderate. The last row of `places` holds the next tags."""
-    (values, ways, _), tags, length = scratch, into.shape[1], out.shape[1]
+    (values, ways), tags, length = scratch, into.shape[1], out.shape[1]
     width, is_moderate = simd.lanes(values), lengths == lengths
     for lane in range(width):
         places.flat[length * width + lane] = tags
@@ -80,8 +81,6 @@ def _trace_back(
 def _decode_groups(
     start: int,
     stop: int,
-    places: Array,
-    scratch: Any,
     unary: Array,
     kept: Array,
     matrix: Array,
@@ -90,7 +89,9 @@ def _decode_groups(
     pending: Array,
     out: Array,
 ) -> None:
-    width, counts = simd.lanes(matrix), scratch[2]
+    width, (_, length, tags), counts = simd.lanes(matrix), unary.shape, vectors(matrix, variable(1))
+    scratch = vectors(matrix, length * tags), vectors(matrix, matrix.shape[1])
+    places = np.empty((length + 1, width), np.int64)
     for first in range(start, stop, width):
         longest = variable(0)
         for lane in range(width):

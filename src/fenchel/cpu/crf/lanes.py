@@ -4,22 +4,17 @@ A *step* numbers an example's kept positions, and after them its skipped ones. `
 number in the whole batch. Lanes beyond the last example repeat it. Scratch has a row for each vector.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 
 from fenchel.cpu.runtime import simd
-from fenchel.cpu.runtime.compiler import borrowing
+from fenchel.cpu.runtime.compiler import borrowing, subroutine
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES, instruction
 from fenchel.cpu.runtime.simd.memory import Place
-from fenchel.cpu.runtime.threads import over_rows
-from fenchel.cpu.simplex.storage import aligned_empty
-from fenchel.ops.operation import Array, Shape
+from fenchel.cpu.simplex.storage import scratch
+from fenchel.ops.operation import Array
 
 # The sums that a product keeps in registers.
 TILE = 9
@@ -33,22 +28,10 @@ def lane_count(dtype: Any) -> int:
     return VECTOR_BYTES // int(dtype.itemsize)
 
 
-@lru_cache(512)
-def _slices(sizes: Shape) -> list[slice]:
-    return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
-
-
-def over_groups(
-    kernel: Callable[..., None], count: int, nanoseconds: float, dtype: Any, steps: int, sizes: Shape, *more: Any
-) -> None:
-    """Call `kernel(start, stop, places, scratch, *more)` on ranges of examples, with `sizes` vectors of scratch."""
-    width, parts = lane_count(dtype), _slices(sizes)
-
-    def with_scratch(start: int, stop: int) -> None:
-        room = aligned_empty((parts[-1].stop, width), dtype)
-        kernel(start, stop, np.empty((steps, width), np.int64), tuple(map(room.__getitem__, parts)), *more)
-
-    over_rows(with_scratch, count, nanoseconds, step=width)
+@subroutine
+def vectors(like: Array, count: int) -> Array:
+    """Scratch for so many vectors, one to a row."""
+    return scratch(like, count * simd.lanes(like)).reshape((count, simd.lanes(like)))
 
 
 @borrowing

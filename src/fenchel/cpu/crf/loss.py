@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from fenchel.cpu.chain.products import plus_times
-from fenchel.cpu.crf.lanes import fold_tags, lane_count, list_places, over_groups, read_rows, whole_tiles, write_rows
+from fenchel.cpu.crf.lanes import fold_tags, lane_count, list_places, read_rows, vectors, whole_tiles, write_rows
 from fenchel.cpu.crf.precision import LOWEST_ROUNDED
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, inline, kernel, variable
 from fenchel.cpu.runtime.simd import Mask, Vector
 from fenchel.cpu.runtime.simd.exponents import nearest_whole, power_of_fraction, power_of_two
+from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES
+from fenchel.cpu.runtime.threads import over_rows
 from fenchel.ops.operation import Array, Arrays
 
 # A product of three floors is still a normal float64.
@@ -27,8 +29,10 @@ _BITS_PER_NAT = 1 / math.log(2)
 _NEGLIGIBLE = {4: float(np.finfo(np.float32).tiny), 8: 1e-80}
 # So many steps stay in the cache, and their counts meet the target's before they grow large.
 _BLOCK = 32
-# No register has more lanes.
-_SLACK = 64
+# So many tiles of counts fit in the registers, of which AVX-512 has 32.
+_TILES = VECTOR_BYTES // 32
+# Tiles and wide vectors read at most so far past the last step.
+_SLACK = 8
 _NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -41,7 +45,7 @@ def find_losses(examples: Array, least_loss: float, inputs: Arrays, outputs: Arr
     """
     (unary, table, kept, labels), dtype = inputs, _NARROW if least_loss else _WIDE
     _, length, tags = unary.shape
-    columns = whole_tiles(tags)
+    columns, width = whole_tiles(tags), lane_count(dtype)
     matrix, transposed = np.zeros((tags + 2, columns), dtype), np.zeros((tags, columns), dtype)
     peak, spread = _exponentiate(table, matrix, transposed)
     if not math.isfinite(peak) or (least_loss and spread > -LOWEST_ROUNDED):
@@ -49,16 +53,14 @@ def find_losses(examples: Array, least_loss: float, inputs: Arrays, outputs: Arr
     negligible, lowest = _NEGLIGIBLE[unary.itemsize], spread + (LOWEST_ROUNDED if least_loss else _LOG_FLOOR)
     safe = math.inf if least_loss else negligible / (4 * _FLOOR * length * tags)
     limits = peak, lowest, safe, negligible, least_loss
-    # An odd number of vectors for each step spreads the steps over the cache's sets.
-    sizes = (length * (tags | 1) + _SLACK,) * 2 + (length,) * 3 + (columns, (tags + 2) * columns, _SLACK, 2)
     nanoseconds = length * (20 + tags * (2 + 0.02 * dtype.itemsize * tags))
     (*others, out), is_pooled = outputs, len(outputs[-1]) == 1
     # Each group has a sum of its own, so that threads neither collide nor change the result.
-    sums = np.zeros((-(-len(examples) // lane_count(dtype)), *table.shape), unary.dtype) if is_pooled else out
-    arguments = examples, unary, table, kept, labels, matrix, transposed, limits, is_pooled, *others, sums
-    over_groups(_loss_groups, len(examples), nanoseconds, dtype, length, sizes, *arguments)
+    sums = np.zeros((-(-len(examples) // width) * is_pooled, tags + 2, tags))
+    arguments = examples, unary, table, kept, labels, matrix, transposed, limits, *others, sums
+    over_rows(_loss_groups, len(examples), nanoseconds, *arguments, table[None][:0] if is_pooled else out, step=width)
     if is_pooled:
-        out += np.add.reduce(sums, 0, out.dtype)
+        out += np.add.reduce(sums)
 
 
 @kernel
@@ -69,10 +71,14 @@ def _exponentiate(table: Array, matrix: Array, transposed: Array) -> tuple[float
         score = np.float64(table.flat[at])
         peak = peak if score <= peak else score if score == score else np.inf
         lowest = score if score < lowest else lowest
+    weights = np.empty(table.size + _SLACK)
+    for at in range(len(weights)):
+        weights[at] = table.flat[at] - peak if at < table.size else 0.0
+    for at in range(0, table.size, simd.lanes(weights)):
+        simd.store(weights, at, simd.exp(simd.maximum(simd.load(weights, at), _LOG_FLOOR)))
     for source in range(tags + 2):
         for target in range(tags):
-            centred = table[source, target] - peak
-            matrix[source, target] = weight = math.exp(centred if centred > _LOG_FLOOR else _LOG_FLOOR)
+            matrix[source, target] = weight = weights[source * tags + target]
             if source < tags:
                 transposed[target, source] = weight
     return peak, peak - lowest
@@ -168,6 +174,14 @@ def _backward(
 
 
 @borrowing
+def _plus_outer(tile: Any, before: Array, at: int, x: Vector, y: Vector, z: Vector) -> Any:
+    """A tile of 3 x 3 sums, plus the three vectors that start there times (x, y, z)."""
+    (a, b, c, d, e, f, g, h, i), width = tile, simd.lanes(before)
+    u, v, w = simd.load(before, at), simd.load(before, at + width), simd.load(before, at + 2 * width)
+    return a + u * x, b + u * y, c + u * z, d + v * x, e + v * y, f + v * z, g + w * x, h + w * y, i + w * z
+
+
+@borrowing
 def _add_three(matrix: Array, at: int, counts: Array, first: Vector, second: Vector, third: Vector) -> None:
     width = simd.lanes(counts)
     simd.store(counts, at * width, simd.load(counts, at * width) + matrix.flat[at] * first)
@@ -176,23 +190,28 @@ def _add_three(matrix: Array, at: int, counts: Array, first: Vector, second: Vec
 
 
 @borrowing
+def _add_tile(matrix: Array, at: int, counts: Array, tile: Any) -> None:
+    _add_three(matrix, at, counts, tile[0], tile[1], tile[2])
+    _add_three(matrix, at + matrix.shape[1], counts, tile[3], tile[4], tile[5])
+    _add_three(matrix, at + 2 * matrix.shape[1], counts, tile[6], tile[7], tile[8])
+
+
+@borrowing
 def _add_counts(matrix: Array, before: Array, after: Array, start: int, stop: int, counts: Array) -> None:
     """counts += E ∘ Σ before_{t-1} after_tᵀ over these steps, in tiles. What lies beyond the tags is never used."""
-    width, tags, columns = simd.lanes(counts), len(matrix) - 2, matrix.shape[1]
+    width, tags, columns, zero = simd.lanes(counts), len(matrix) - 2, matrix.shape[1], simd.splat(counts, 0)
     stride = (tags | 1) * width
-    for source in range(0, tags, 3):
+    for source in range(0, tags, 3 * _TILES):
         for target in range(0, tags, 3):
-            a = b = c = d = e = f = g = h = i = simd.splat(counts, 0)
+            upper = lower = zero, zero, zero, zero, zero, zero, zero, zero, zero
             for step in range(start, stop):
                 left, right = (step - 1) * stride + source * width, step * stride + target * width
                 x, y, z = simd.load(after, right), simd.load(after, right + width), simd.load(after, right + 2 * width)
-                u, v, w = simd.load(before, left), simd.load(before, left + width), simd.load(before, left + 2 * width)
-                a, b, c = a + u * x, b + u * y, c + u * z
-                d, e, f = d + v * x, e + v * y, f + v * z
-                g, h, i = g + w * x, h + w * y, i + w * z
-            _add_three(matrix, source * columns + target, counts, a, b, c)
-            _add_three(matrix, (source + 1) * columns + target, counts, d, e, f)
-            _add_three(matrix, (source + 2) * columns + target, counts, g, h, i)
+                upper = _plus_outer(upper, before, left, x, y, z)
+                lower = _plus_outer(lower, before, left + 3 * width, x, y, z)
+            _add_tile(matrix, source * columns + target, counts, upper)
+            if _TILES == 2 and source + 3 < tags:
+                _add_tile(matrix, (source + 3) * columns + target, counts, lower)
 
 
 @borrowing
@@ -293,8 +312,6 @@ def _finish(lane: int, places: Array, scratch: Any, unary_out: Array) -> None:
 def _loss_groups(
     start: int,
     stop: int,
-    places: Array,
-    scratch: Any,
     examples: Array,
     unary: Array,
     table: Array,
@@ -303,15 +320,20 @@ def _loss_groups(
     matrix: Array,
     transposed: Array,
     limits: tuple[float, float, float, float, float],
-    is_pooled: bool,
     pending: Array,
     loss: Array,
     level: Array,
     unary_out: Array,
+    pooled: Array,
     out: Array,
 ) -> None:
-    (e, a, peaks, r, gold, sums, counts, spare, ends), (peak, lowest, safe, negligible, least_loss) = scratch, limits
-    width, tags = simd.lanes(e), unary.shape[2]
+    (peak, lowest, safe, negligible, least_loss), (_, length, tags), width = limits, unary.shape, simd.lanes(matrix)
+    # An odd number of vectors for each step spreads the steps over the cache's sets.
+    e, a = vectors(matrix, length * (tags | 1) + _SLACK), vectors(matrix, length * (tags | 1) + _SLACK)
+    peaks, r, gold = vectors(matrix, length), vectors(matrix, length), vectors(matrix, length)
+    sums, counts = vectors(matrix, matrix.shape[1]), vectors(matrix, matrix.size)
+    spare, ends = vectors(matrix, width), vectors(matrix, variable(2))
+    scratch, places = (e, a, peaks, r, gold, sums, counts, spare, ends), np.empty((length, width), np.int64)
     for first in range(start, stop, width):
         longest, is_open = variable(0), False
         for lane in range(width):
@@ -334,20 +356,20 @@ def _loss_groups(
                 level[example], loss[example] = value, 0.0 if difference < 0 else difference
                 is_right = least_loss * ends.flat[lane] <= loss[example] < np.inf and not lost >> lane & 1
                 pending[example], is_open = not is_right, is_open | is_right
-        if not (is_open and (len(out) > 0 or simd.any_lane(is_raised))):
+        if not (is_open and (len(unary_out) > 0 or simd.any_lane(is_raised))):
             continue
         is_safe = _backward((matrix, transposed), places, longest, scratch, negligible, unary_out) < safe
         unsafe = simd.bits(is_raised & ~is_safe)
-        if len(out):
+        if len(unary_out):
             _count(matrix, longest, scratch)
         for lane in range(width):
             example = examples[first + lane if first + lane < stop else stop - 1]
             pending[example] |= unsafe >> lane & 1 > 0
             spare.flat[lane] = first + lane < stop and not pending[example]
-            if len(out):
+            if len(unary_out):
                 _finish(lane, places, scratch, unary_out)
                 places.flat[lane] = example * (tags + 2)
-        if is_pooled:
-            _pool_counts(counts, simd.load(spare, 0) > 0, negligible, first // width, out)
+        if len(pooled):
+            _pool_counts(counts, simd.load(spare, 0) > 0, negligible, first // width, pooled)
         elif len(out):
             _write_counts(places, scratch, negligible, out)
