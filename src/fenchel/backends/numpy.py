@@ -9,8 +9,8 @@ import numpy as np
 
 from fenchel.backends.linear_loss import spread_losses
 from fenchel.backends.pieces import in_turn
-from fenchel.backends.protocol import LinearLosses, PieceFunction, Tensor, Tensors
 from fenchel.backends.prepared import prepared
+from fenchel.backends.protocol import LinearLosses, PieceFunction, Tensor, Tensors
 from fenchel.cpu.driver import execute
 from fenchel.ops.linear_loss import LinearLoss, Predictions
 from fenchel.ops.operation import Operation, Primitive, Routine, Shape

@@ -11,7 +11,7 @@ import numpy as np
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, kernel, subroutine, variable
 from fenchel.cpu.runtime.simd import Vector
-from fenchel.cpu.simplex.storage import scratch
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.ops.operation import Array
 
 # Six rows of two vectors, and their factors, fill the 16 registers of AVX2.

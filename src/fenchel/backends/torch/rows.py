@@ -7,8 +7,8 @@ from torch import Tensor as _Tensor
 from torch import from_numpy, is_grad_enabled
 from torch.compiler import is_compiling
 
-from fenchel.backends.protocol import Tensor, Tensors
 from fenchel.backends.prepared import prepared
+from fenchel.backends.protocol import Tensor, Tensors
 from fenchel.backends.torch import devices, openmp
 from fenchel.backends.torch.derivatives import ENTRIES, multiplied
 from fenchel.backends.torch.internals import (

@@ -94,7 +94,7 @@ def _entmax(play: Rehearsal) -> None:
     for alpha in (0.5, 1.0, 1.25, 1.3, 1.5, 2.0, 3.0):
         play.rows(partial(fy.entmax, alpha=alpha), partial(fy.entmax_loss, target=classes, alpha=alpha))
         play.run(partial(fy.entmax, alpha=alpha, dim=0), play.noise(512, 512))
-        play.run_in_halves(partial(fy.entmax, alpha=alpha), play.noise(2, 200))
+        play.run_in_halves(partial(fy.entmax, alpha=alpha), play.noise(64, 200))
     play.run(fy.entmax, play.noise(2, 200), 1.4 + play.noise(2, 1, scale=0.01))
 
 

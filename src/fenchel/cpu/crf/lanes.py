@@ -11,9 +11,9 @@ from numba import types
 
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, subroutine
+from fenchel.cpu.runtime.simd.aligned import scratch_rows
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES, instruction
 from fenchel.cpu.runtime.simd.memory import Place
-from fenchel.cpu.simplex.storage import scratch
 from fenchel.ops.operation import Array
 
 # The sums that a product keeps in registers.
@@ -31,7 +31,7 @@ def lane_count(dtype: Any) -> int:
 @subroutine
 def vectors(like: Array, count: int) -> Array:
     """Scratch for so many vectors, one to a row."""
-    return scratch(like, count * simd.lanes(like)).reshape((count, simd.lanes(like)))
+    return scratch_rows(like, count, simd.lanes(like))
 
 
 @borrowing

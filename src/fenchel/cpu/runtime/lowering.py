@@ -58,6 +58,12 @@ class _Lower(lowering.Lower):
                 self.lower_inst(statement)
         self.post_block(block)
 
+    def lower_assign(self, kind: Any, statement: Any) -> Any:
+        # Its type says which function it is. Numba would also pass its address, with which no kernel can be cached.
+        if isinstance(kind, types.Dispatcher) and isinstance(statement.value, ir.Global):
+            return self.context.get_dummy_value()
+        return super().lower_assign(kind, statement)
+
     def lower_binop(self, result: Any, expression: Any, symbol: Any) -> Any:
         # Numba would first look for a form with a constant operand, which only powers have.
         if symbol in (operator.pow, operator.ipow):

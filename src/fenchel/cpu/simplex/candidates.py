@@ -51,7 +51,7 @@ def sift(
     width = simd.lanes(source)
     at, stop, wide = begin, begin + size, begin + size - size % (simd.WIDE * width)
     while at < wide:
-        if not is_long:
+        if len(wanted) and not is_long:
             fetch_wide(wanted, at)
         if not (is_long and simd.all_lanes(simd.load_wide(source, at) < simd.widen(floor))):
             for offset in (0, 2 * width):
@@ -59,7 +59,7 @@ def sift(
                 end = _append(simd.load(source, at + offset + width), floor, target, end)
         at += simd.WIDE * width
     while at < stop:
-        simd.prefetch(wanted, at)
+        simd.prefetch(wanted, at if len(wanted) else 0)
         end = _append(simd.load_part(source, at, stop - at, -np.inf), floor, target, end)
         at += width
     simd.store(target, end, simd.splat(source, -np.inf))

@@ -5,6 +5,8 @@ its sum is concave in the lift, so from 0 Newton's method ascends to the root. T
 and e follow to full precision.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fenchel.cpu.runtime import simd
@@ -66,6 +68,7 @@ def _probability(x: Vector, lift: Vector, normaliser: Vector, odds: Vector) -> V
 
 @kernel
 def heavy_rows(
-    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array
+    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array, rounded: Any
 ) -> None:
-    solve_rows(start, stop, scores, settings, strength, summary, out, room_for(scores), None, _solve, _probability)
+    room = room_for(out)
+    solve_rows(start, stop, scores, settings, strength, summary, out, rounded, room, None, _solve, _probability)

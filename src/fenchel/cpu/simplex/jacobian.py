@@ -5,8 +5,9 @@ from typing import Any
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, inline, kernel, subroutine
 from fenchel.cpu.runtime.simd import Vector
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.cpu.simplex.columns import read_panel, strips_for, write_panel
-from fenchel.cpu.simplex.storage import fetch_wide, scratch, store_in_row
+from fenchel.cpu.simplex.storage import fetch_wide, store_in_row
 from fenchel.ops.operation import Array
 
 # Only in longer rows do enough wide vectors miss the support to pay for asking.

@@ -9,25 +9,25 @@ import numpy as np
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import inline, subroutine, variable
 from fenchel.cpu.runtime.simd import Vector
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.cpu.simplex.candidates import group_maxima, pad, sift
-from fenchel.cpu.simplex.storage import scratch
 from fenchel.ops.operation import Array
 
 LONGEST_TRANSPOSED_ROW = 512
 
 
 @subroutine
-def room_for(scores: Array) -> tuple[Array, Array]:
+def room_for(out: Array) -> tuple[Array, Array]:
     """The `work` and the `lists` of `lay_out`."""
-    width, classes = simd.lanes(scores), scores.shape[1]
+    width, classes = simd.lanes(out), out.shape[1]
     size = classes + -classes % width + width
     if classes > LONGEST_TRANSPOSED_ROW:
-        work = scratch(scores, size + simd.WIDE * width)
+        work = scratch(out, size + simd.WIDE * width)
         return work, work[:0]
-    lists = scratch(scores, size * width)
+    lists = scratch(out, size * width)
     for at in range(0, len(lists), width):
         simd.store(lists, at, simd.splat(lists, -np.inf))
-    return scratch(scores, (size + simd.WIDE) * width), lists
+    return scratch(out, (size + simd.WIDE) * width), lists
 
 
 @inline
@@ -61,9 +61,8 @@ def lay_out(scores: Array, row: int, rows: int, span: int, floor: Vector, lists:
         if span:
             end = group_maxima(scores, row + lane, span, target, lane * stride)
         else:
-            end = sift(
-                scores, (row + lane) * classes, classes, spread(floor, lane), target, lane * stride, is_one_row, out
-            )
+            begin, own = (row + lane) * classes, spread(floor, lane)
+            end = sift(simd.flat(scores), begin, classes, own, target, lane * stride, is_one_row, simd.flat(out))
         longest = max(longest, end - lane * stride)
     if is_one_row:
         return pad(work, longest)

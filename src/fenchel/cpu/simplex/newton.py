@@ -241,29 +241,30 @@ def _power(x: Vector, high: Vector, low: Vector, excess: Vector) -> Vector:
 
 @kernel
 def sparsemax_rows(
-    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array
+    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array, rounded: Any
 ) -> None:
+    room = room_for(out)
     solve_rows(
-        start, stop, scores, settings, strength, summary, out, room_for(scores), _bound_linear, _solve_linear, _linear
+        start, stop, scores, settings, strength, summary, out, rounded, room, _bound_linear, _solve_linear, _linear
     )
 
 
 @kernel
 def entmax15_rows(
-    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array
+    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array, rounded: Any
 ) -> None:
+    room = room_for(out)
     solve_rows(
-        start, stop, scores, settings, strength, summary, out, room_for(scores), _bound_square, _solve_square, _square
+        start, stop, scores, settings, strength, summary, out, rounded, room, _bound_square, _solve_square, _square
     )
 
 
 @kernel
 def entmax_rows(
-    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array
+    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array, rounded: Any
 ) -> None:
-    solve_rows(
-        start, stop, scores, settings, strength, summary, out, room_for(scores), _bound_power, _solve_power, _power
-    )
+    room = room_for(out)
+    solve_rows(start, stop, scores, settings, strength, summary, out, rounded, room, _bound_power, _solve_power, _power)
 
 
 @kernel

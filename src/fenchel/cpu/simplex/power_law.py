@@ -12,9 +12,10 @@ import numpy as np
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, inline, kernel
 from fenchel.cpu.runtime.simd import Vector
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.cpu.simplex.layout import LONGEST_TRANSPOSED_ROW, across
 from fenchel.cpu.simplex.root import MOST_STEPS, advance_compiled
-from fenchel.cpu.simplex.storage import scratch, store_in_row
+from fenchel.cpu.simplex.storage import store_in_row
 from fenchel.ops.operation import Array
 
 # Each row's r, then b and c.

@@ -1,16 +1,15 @@
 """Entmax without the general way's steps, which show even beside a large array: it leaves their code uncached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fenchel.cpu.bfloat16 import narrow, widen
 from fenchel.cpu.kernel import Kernel
 from fenchel.cpu.runtime.threads import Threads, lent_threads, over_rows
 from fenchel.cpu.simplex.rows import ROW_OVERHEAD, ROW_STEP
 from fenchel.cpu.simplex.storage import aligned_empty
-from fenchel.cpu.simplex.tsallis import GENERAL, SPECIALISED
+from fenchel.cpu.simplex.tsallis import GENERAL, SPECIALISED, Rows
 from fenchel.ops.operation import Array
 from fenchel.ops.registry import implements
 from fenchel.ops.routines import Prepared
@@ -18,8 +17,6 @@ from fenchel.ops.simplex import Entmax
 
 # So few scores are worth neither a second thread nor aligned memory.
 _SMALL = 2**13
-# So many numbers stay in the cache between their conversion and the kernel.
-_PIECE = 2**17
 
 
 class _PreparedEntmax(Kernel):
@@ -52,7 +49,7 @@ class SmallEntmaxKernel(_PreparedEntmax):
         if scores.ndim != 2:
             return self.predict(scores.reshape(self.flat)).reshape(scores.shape)
         out, scores = np.empty(self.flat, self.dtype), scores if scores.flags.carray else scores.copy()
-        self.kernel(0, self.rows, scores, self.settings, self.strength, self.summary, out)
+        self.kernel(0, self.rows, scores, self.settings, self.strength, self.summary, out, None)
         return out
 
     def multiply(self, p: Array, tangent: Array) -> Array:
@@ -70,13 +67,17 @@ def _is_large(op: Any, arrays: Sequence[Array]) -> bool:
 
 @implements("cpu", Prepared, Entmax, when=_is_large)
 class LargeEntmaxKernel(_PreparedEntmax):
+    """It also takes bfloat16, as 16-bit integers. The prediction for the product is then in float32."""
+
     def predict(self, scores: Array, threads: Threads | None) -> tuple[Array, Array]:
         p, summary = aligned_empty(self.flat, self.dtype), np.empty((2, self.rows))
-        self._over_rows(self.kernel, threads, ROW_STEP, self._rows(scores), self.settings, self.strength, summary, p)
-        return p.reshape(self.shape), p
+        rounded = aligned_empty(self.flat, scores.dtype) if scores.itemsize == 2 else None
+        arguments = self._rows(scores), self.settings, self.strength, summary, p, rounded
+        self._over_rows(self.kernel, threads, ROW_STEP, *arguments)
+        return (p if rounded is None else rounded).reshape(self.shape), p
 
     def multiply(self, p: Array, tangent: Array, threads: Threads) -> Array:
-        out = aligned_empty(self.flat, self.dtype)
+        out = aligned_empty(self.flat, tangent.dtype)
         arguments = self._rows(p), self._rows(tangent), self.exponent, 1 / self.strength, out
         self._over_rows(self.product, threads, 1, *arguments)
         return out.reshape(self.shape)
@@ -84,49 +85,9 @@ class LargeEntmaxKernel(_PreparedEntmax):
     def _rows(self, array: Array) -> Array:
         return (array if array.flags.carray else array.copy()).reshape(self.flat)
 
-    def _over_rows(self, kernel: Callable[..., None], threads: Threads | None, step: int, *arguments: Any) -> None:
+    def _over_rows(self, kernel: Rows, threads: Threads | None, step: int, *arguments: Any) -> None:
         token = lent_threads.set(threads)
         try:
             over_rows(kernel, self.rows, self.nanoseconds * (self.flat[1] + ROW_OVERHEAD), *arguments, step=step)
         finally:
             lent_threads.reset(token)
-
-
-@implements("cpu", Prepared, Entmax, when=lambda op, arrays: _is_large(op, arrays) and arrays[0].itemsize == 2)
-class Bfloat16EntmaxKernel(LargeEntmaxKernel):
-    """On 16-bit integers. The prediction is also kept in float32, for the product."""
-
-    def predict(self, scores: Array, threads: Threads | None) -> tuple[Array, Array]:
-        p, out = aligned_empty(self.flat, self.dtype), aligned_empty(self.flat, scores.dtype)
-
-        def solve(rows: slice, wide: Array, _: Array) -> None:
-            self.kernel(0, len(wide), wide, self.settings, self.strength, np.empty((2, len(wide))), p[rows])
-            narrow(p[rows], out[rows])
-
-        self._in_pieces(solve, self._rows(scores), threads)
-        return out.reshape(self.shape), p
-
-    def multiply(self, p: Array, tangent: Array, threads: Threads) -> Array:
-        p, out = self._rows(p), aligned_empty(self.flat, tangent.dtype)
-
-        def multiply(rows: slice, wide: Array, spare: Array) -> None:
-            self.product(0, len(wide), p[rows], wide, self.exponent, 1 / self.strength, spare)
-            narrow(spare, out[rows])
-
-        self._in_pieces(multiply, self._rows(tangent), threads)
-        return out.reshape(self.shape)
-
-    def _in_pieces(self, function: Callable[[slice, Array, Array], None], source: Array, threads: Threads | None) -> None:
-        """Call `function(rows, those rows in float32, room for as many)` on all rows."""
-        classes = self.flat[1]
-        # Short rows are solved several at a time, and must meet the same neighbours as in float32.
-        size = min(max(_PIECE // classes // ROW_STEP * ROW_STEP, 1), self.rows)
-
-        def convert_and_call(start: int, stop: int) -> None:
-            wide, spare = aligned_empty((2, size, classes), self.dtype)
-            for first in range(start, stop, size):
-                count = min(size, stop - first)
-                rows = slice(first, first + count)
-                function(rows, widen(source[rows], wide[:count]), spare[:count])
-
-        self._over_rows(convert_and_call, threads, min(size, ROW_STEP))

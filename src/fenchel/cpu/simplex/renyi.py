@@ -4,6 +4,8 @@ With x = (score - peak)(1 - β) / (β · strength) and r = 1 / (β - 1), p ∝ (
 [1 / k, 1] solves D - ⟨x, p⟩ = 1.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fenchel.cpu.runtime import simd
@@ -63,6 +65,7 @@ def _probability(x: Vector, inverse: Vector, normaliser: Vector, r: Vector) -> V
 
 @kernel
 def renyi_rows(
-    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array
+    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array, rounded: Any
 ) -> None:
-    solve_rows(start, stop, scores, settings, strength, summary, out, room_for(scores), None, _solve, _probability)
+    room = room_for(out)
+    solve_rows(start, stop, scores, settings, strength, summary, out, rounded, room, None, _solve, _probability)

@@ -52,7 +52,7 @@ def solve_all_rows(
     settings, summary = np.array((parameter, scale), scores.dtype).reshape(2, -1), np.empty((2, rows))
     out = aligned_empty((rows if want_gradient else 0, classes), scores.dtype)
     nanoseconds *= classes + ROW_OVERHEAD
-    over_rows(kernel, rows, nanoseconds, scores, settings, strength, summary, out, step=ROW_STEP)
+    over_rows(kernel, rows, nanoseconds, scores, settings, strength, summary, out, None, step=ROW_STEP)
     return summary[0], Solution(summary[1], (out,) if want_gradient else ())
 
 
@@ -122,6 +122,19 @@ def _write_row(
         at += width
 
 
+@inline
+def _copy(source: Array, begin: int, size: int, end: int, target: Array) -> None:
+    """Copy `size` numbers, or those before `end`, and fetch the next places meanwhile."""
+    at, stop, step = begin, min(begin + size, end), simd.WIDE * simd.lanes(source)
+    while at + step <= stop:
+        fetch_wide(target, at + size)
+        simd.store_wide(target, at, simd.load_wide(source, at))
+        at += step
+    while at < stop:
+        store_in_row(target, at, end, simd.load_part(source, at, stop - at, 0))
+        at += simd.lanes(source)
+
+
 @borrowing
 def solve_rows(
     start: int,
@@ -131,6 +144,7 @@ def solve_rows(
     strength: float,
     summary: Array,
     out: Array,
+    rounded: Array | None,
     room: tuple[Array, Array],
     bound: Any,
     solve: Any,
@@ -138,7 +152,7 @@ def solve_rows(
 ) -> None:
     """Fill `summary` with peaks and values, and `out` with predictions unless it is empty.
 
-    `bound` is None for a dense prediction.
+    `rounded` gets the predictions too, in bfloat16. `bound` is None for a dense prediction.
     """
     width, classes = simd.lanes(scores), scores.shape[1]
     (work, lists), is_one_row = room, classes > LONGEST_TRANSPOSED_ROW
@@ -155,9 +169,9 @@ def solve_rows(
         while True:
             # Whole blocks read into the following rows, which is harmless while there are any.
             if is_grouped or is_one_row or (row + width) * classes + width > scores.size:
-                count = lay_out(scores, row, rows, span * is_rough, floor, lists, work, out if len(out) else scores)
+                count = lay_out(scores, row, rows, span * is_rough, floor, lists, work, out)
             else:
-                transpose(scores, row * classes, classes, classes, work)
+                transpose(simd.flat(scores), row * classes, classes, classes, work)
                 count = pad(work, classes * width)
             fetched = fetch_burst(scores, fetched)
             peak = shift_to_peak(work, count, is_one_row, scale)
@@ -180,3 +194,5 @@ def solve_rows(
             else:
                 for column in range(classes):
                     out[row + lane, column] = 0 if top == -np.inf else np.nan
+        if rounded is not None:
+            _copy(out, row * classes, ahead, stop * classes, rounded)

@@ -1,5 +1,7 @@
 """Softmax: entmax at α = 1."""
 
+from typing import Any
+
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import inline, kernel
 from fenchel.cpu.runtime.simd import Vector
@@ -31,9 +33,10 @@ def _probability(x: Vector, inverse_mass: Vector, _: Vector, __: Vector) -> Vect
 
 @kernel
 def softmax_rows(
-    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array
+    start: int, stop: int, scores: Array, settings: Array, strength: float, summary: Array, out: Array, rounded: Any
 ) -> None:
-    solve_rows(start, stop, scores, settings, strength, summary, out, room_for(scores), None, _normalise, _probability)
+    room = room_for(out)
+    solve_rows(start, stop, scores, settings, strength, summary, out, rounded, room, None, _normalise, _probability)
 
 
 @kernel

@@ -9,7 +9,7 @@ import numpy as np
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import inline
 from fenchel.cpu.runtime.simd import Vector
-from fenchel.cpu.runtime.simd.aligned import CACHE_LINE, from_line_start
+from fenchel.cpu.runtime.simd.aligned import CACHE_LINE
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES
 from fenchel.ops.operation import Array, Shape
 
@@ -25,12 +25,6 @@ def aligned_empty(shape: Shape, dtype: Any) -> Array:
         return np.empty(shape, dtype)
     roomy = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, roomy, -ctypes.addressof(ctypes.c_char.from_buffer(roomy.data)) % CACHE_LINE)
-
-
-@inline
-def scratch(like: Array, size: int) -> Array:
-    """Aligned room for `size` numbers of the dtype of `like`."""
-    return from_line_start(np.empty(size + CACHE_LINE // like.itemsize, like.dtype))
 
 
 @inline

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-from fenchel.cpu.runtime.compiler import Function, subroutine
+from fenchel.cpu.runtime.compiler import inline, subroutine
 from fenchel.cpu.runtime.threads import over_rows
 from fenchel.cpu.sparsemap.active_set import IS_OPEN, SIZE
 from fenchel.cpu.sparsemap.indirect import address_of, call
@@ -20,12 +19,6 @@ _NANOSECONDS = 30
 Task = tuple[int, int, Job, Mixture, int]
 
 _addresses: dict[Any, int] = {}
-
-
-def _pasted(function: Function) -> Function:
-    """Inline a function before it is typed, so that each kernel that calls it is compiled in one piece."""
-    pasted: Function = numba.njit(inline="always")(function)
-    return pasted
 
 
 def launch(kernel: Any, job: Job, *arguments: Any, take_over: Callable[[int], bool] | None = None) -> None:
@@ -63,7 +56,7 @@ def _solve_range(kernel: Any, start: int, stop: int, job: Job, *arguments: Any) 
         start = full + 1
 
 
-@_pasted
+@inline
 def drive(task: Task, best: Any, finish: Any, data: Any) -> int:
     """Solve the task's examples, up to the first that fills the active set. Return that one, or the end.
 

@@ -2,7 +2,8 @@
 
 A vector holds `lanes(array)` floats of the array's dtype. It has `+ - * /`, `abs` and comparisons,
 which give masks with `& | ~`. A scalar that meets a vector takes the vector's dtype. An `index` is
-a flat offset into a C-contiguous array of any rank, or a tuple with one entry per axis.
+a flat offset into a C-contiguous array of any rank, or a tuple with one entry per axis. Loads and stores
+also take arrays of bfloat16.
 
 A wide vector is `WIDE` registers that every operation handles in turns. The processor cannot look
 far enough ahead to overlap long chains such as `exp(log(x))` by itself; this makes them overlap.
@@ -28,7 +29,7 @@ from fenchel.cpu.runtime.simd.arithmetic import (
 )
 from fenchel.cpu.runtime.simd.elementary import exp, expm1, log, log1p, power, power_near_one
 from fenchel.cpu.runtime.simd.layout import WIDE, Mask, Vector, epsilon, lanes
-from fenchel.cpu.runtime.simd.memory import gather, load, load_part, prefetch, store, store_part, transpose_block
+from fenchel.cpu.runtime.simd.memory import flat, gather, load, load_part, prefetch, store, store_part, transpose_block
 from fenchel.cpu.runtime.simd.packing import store_chosen
 from fenchel.cpu.runtime.simd.wide import fold, load_wide, store_wide, widen
 
@@ -44,6 +45,7 @@ __all__ = [
     "epsilon",
     "exp",
     "expm1",
+    "flat",
     "fold",
     "gather",
     "lane",

@@ -23,6 +23,17 @@ def from_line_start(flat: Array) -> Array:
     return flat[skip : skip + len(flat) - CACHE_LINE // flat.itemsize]
 
 
+@inline
+def scratch(like: Array, size: int) -> Array:
+    """Aligned room for `size` numbers of the dtype of `like`."""
+    return from_line_start(np.empty(size + CACHE_LINE // like.itemsize, like.dtype))
+
+
+@subroutine
+def scratch_rows(like: Array, rows: int, columns: int) -> Array:
+    return scratch(like, rows * columns).reshape((rows, columns))
+
+
 @subroutine
 def rows_like(like: Array, rows: int, count: int) -> Array:
     """Zeros in the dtype of `like`, with each row rounded up to whole vectors."""

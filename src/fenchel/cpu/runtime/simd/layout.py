@@ -16,6 +16,8 @@ Vector: TypeAlias = Any
 Mask: TypeAlias = Any
 
 INT32 = ir.IntType(32)
+# NumPy has no such dtype, and holds its bits.
+BFLOAT16 = types.int16
 
 
 def _assembly(kind: str, operation: str) -> str:
@@ -81,7 +83,8 @@ def instruction(definition: Callable[..., Any]) -> Any:
 
 def vector_like(like: Any) -> VectorType:
     """The vector type for the dtype of an array, a vector or a scalar."""
-    return VectorType(getattr(like, "dtype", like), getattr(like, "registers", 1))
+    dtype = getattr(like, "dtype", like)
+    return VectorType(types.float32 if dtype == BFLOAT16 else dtype, getattr(like, "registers", 1))
 
 
 def constant(kind: Any, value: float) -> Any:

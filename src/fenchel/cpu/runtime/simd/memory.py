@@ -5,8 +5,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
+from numba.np.arrayobj import populate_array
 
+from fenchel.cpu.runtime.simd import bfloat16
 from fenchel.cpu.runtime.simd.layout import (
+    BFLOAT16,
     INT32,
     VectorType,
     as_vector,
@@ -27,7 +31,7 @@ class Place:
         array_type, index_type = signature.args[first : first + 2]
         self.array = context.make_array(array_type)(context, builder, values[first])
         self.vector = context.get_value_type(vector_like(array_type))
-        self.alignment = array_type.dtype.bitwidth // 8
+        self.alignment, self.is_narrow = array_type.dtype.bitwidth // 8, array_type.dtype == BFLOAT16
         index = values[first + 1]
         if isinstance(index_type, types.BaseTuple):
             self.offset = cgutils.intp_t(0)
@@ -49,28 +53,37 @@ class Place:
                     cgutils.do_boundscheck(self.context, builder, end, self.array.nitems)
         return builder.gep(self.array.data, [start])
 
+    @property
+    def stored(self) -> Any:
+        """The type of a vector in memory."""
+        return bfloat16.bits_type(self.vector.count) if self.is_narrow else self.vector
+
+    def encoded(self, vector: Any) -> Any:
+        return bfloat16.rounded(self.builder, vector) if self.is_narrow else vector
+
     def vector_pointer(self, count: Any, skip: Any = None) -> Any:
-        return self.builder.bitcast(self.pointer(count, skip), self.vector.as_pointer())
+        return self.builder.bitcast(self.pointer(count, skip), self.stored.as_pointer())
 
     def load(self, skip: Any = None) -> Any:
         pointer = self.vector_pointer(self.vector.count, skip)
-        return self.builder.load(pointer, align=self.alignment, typ=self.vector)
+        loaded = self.builder.load(pointer, align=self.alignment, typ=self.stored)
+        return bfloat16.widened(self.builder, loaded) if self.is_narrow else loaded
 
     def store(self, vector: Any, skip: Any = None) -> None:
-        self.builder.store(vector, self.vector_pointer(self.vector.count, skip), align=self.alignment)
+        self.builder.store(self.encoded(vector), self.vector_pointer(self.vector.count, skip), align=self.alignment)
 
     def leading_lanes(self, count: Any) -> tuple[Any, Any]:
         """A pointer and a mask for the first `count` lanes, or for all if there are fewer."""
         builder, width = self.builder, self.vector.count
         count = builder.select(builder.icmp_signed("<", count, count.type(width)), count, count.type(width))
-        integer = ir.IntType(8 * self.alignment)
+        integer = ir.IntType(8 * max(self.alignment, 4))
         numbers = ir.Constant(ir.VectorType(integer, width), list(range(width)))
         limit = broadcast(builder, builder.trunc(count, integer), width)
         return self.vector_pointer(count), builder.icmp_signed("<", numbers, limit)
 
 
 def element_vector(array: Any) -> VectorType:
-    if not (isinstance(array, types.Array) and array.layout == "C" and array.dtype in types.real_domain):
+    if not (isinstance(array, types.Array) and array.layout == "C" and array.dtype in {*types.real_domain, BFLOAT16}):
         raise TypeError(f"vectors need a C-contiguous float array, got {array}")
     return vector_like(array)
 
@@ -99,10 +112,25 @@ def load_part(typing: Any, array: Any, index: Any, count: Any, fill: Any) -> Any
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = Place(context, builder, signature, values)
         pointer, mask = place.leading_lanes(values[2])
-        arguments = [pointer, INT32(place.alignment), mask, as_vector(context, builder, values[3], fill, kind)]
-        return call_llvm(builder, f"llvm.masked.load.{suffix(place.vector)}.p0", place.vector, arguments)
+        filling = as_vector(context, builder, values[3], fill, kind)
+        if not place.is_narrow:
+            return _masked_load(place, pointer, mask, filling)
+        # AVX2 would read each 16-bit lane by itself, so that is left for the array's end.
+        result = cgutils.alloca_once(builder, place.vector)
+        end = builder.add(place.offset, cgutils.intp_t(kind.count))
+        with builder.if_else(builder.icmp_signed("<=", end, place.array.nitems), likely=True) as (inside, outside):
+            with inside:
+                builder.store(place.load(), result)
+            with outside:
+                builder.store(bfloat16.widened(builder, _masked_load(place, pointer, mask, place.stored(None))), result)
+        return builder.select(mask, builder.load(result), filling)
 
     return kind(array, index, types.intp, fill), generate
+
+
+def _masked_load(place: Place, pointer: Any, mask: Any, filling: Any) -> Any:
+    arguments = [pointer, INT32(place.alignment), mask, filling]
+    return call_llvm(place.builder, f"llvm.masked.load.{suffix(place.stored)}.p0", place.stored, arguments)
 
 
 @instruction
@@ -112,8 +140,8 @@ def store_part(typing: Any, array: Any, index: Any, count: Any, vector: Any) -> 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         place = Place(context, builder, signature, values)
         pointer, mask = place.leading_lanes(values[2])
-        arguments = [values[3], pointer, INT32(place.alignment), mask]
-        call_llvm(builder, f"llvm.masked.store.{suffix(place.vector)}.p0", ir.VoidType(), arguments)
+        arguments = [place.encoded(values[3]), pointer, INT32(place.alignment), mask]
+        call_llvm(builder, f"llvm.masked.store.{suffix(place.stored)}.p0", ir.VoidType(), arguments)
 
     return types.void(array, index, types.intp, element_vector(array)), generate
 
@@ -163,6 +191,21 @@ def transpose_block(
             writer.store(vector, builder.mul(values[5], cgutils.intp_t(row)))
 
     return types.void(source, source_index, types.intp, target, target_index, types.intp), generate
+
+
+@instruction
+def flat(typing: Any, array: Any) -> Any:
+    """`flat(array)`: a view with one axis. Numba compiles a function again for each rank, and `ravel` too."""
+    element_vector(array)
+    kind = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        view, size = context.make_array(kind)(context, builder), source.itemsize
+        populate_array(view, source.data, [source.nitems], [size], size, source.meminfo)
+        return impl_ret_borrowed(context, builder, kind, view._getvalue())
+
+    return kind(array), generate
 
 
 @instruction

@@ -10,7 +10,7 @@ from fenchel.cpu.runtime.simd.memory import Place, element_vector
 
 def _wide_place(context: Any, builder: Any, signature: Any, values: Any) -> Place:
     place = Place(context, builder, signature, values)
-    place.vector = context.get_value_type(VectorType(signature.args[0].dtype, WIDE))
+    place.vector = context.get_value_type(VectorType(element_vector(signature.args[0]).dtype, WIDE))
     return place
 
 
