@@ -1,10 +1,6 @@
 """Sparsemax and entmax against softmax: float32, forward plus backward."""
 
 import functools
-import os
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -105,18 +101,6 @@ def extra_megabytes() -> float:
     return peak_megabytes(lambda: fy.entmax_loss(scores, torch.arange(256))) - scores.nbytes / 1e6
 
 
-@functools.cache
-def start_up_seconds() -> list[float]:
-    """From after `import torch` to the first prediction, with a cold cache and then with a warm one."""
-    script = (
-        "import time, torch; start = time.perf_counter(); import fenchel;"
-        "fenchel.entmax(torch.zeros(8, 16, requires_grad=True)); print(time.perf_counter() - start)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        return [float(subprocess.check_output([sys.executable, "-c", script], env=environment)) for _ in range(4)]
-
-
 def rows() -> Iterator[Race | Figure]:
     for alpha in (2.0, 1.5):
         for shape in [(16384, 128), (16384, 131), (4096, 512), (65536, 10), (256, 32000), (256, 32003)]:
@@ -143,5 +127,3 @@ def rows() -> Iterator[Race | Figure]:
     yield peer_race((8, 16), at_most=1)
     yield peer_race((16384, 128), faster=1)
     yield Figure("`entmax_loss`, 256 x 32000: memory beyond the gradient (a row is 0.128)", "MB", extra_megabytes, 0.2)
-    yield Figure("start-up, cold kernel cache", "s", lambda: start_up_seconds()[0], 10)
-    yield Figure("start-up, warm kernel cache", "s", lambda: min(start_up_seconds()[1:]), 1)

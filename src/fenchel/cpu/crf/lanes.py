@@ -11,7 +11,7 @@ from numba import types
 
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, subroutine
-from fenchel.cpu.runtime.simd.aligned import scratch_rows
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES, instruction
 from fenchel.cpu.runtime.simd.memory import Place
 from fenchel.ops.operation import Array
@@ -31,7 +31,8 @@ def lane_count(dtype: Any) -> int:
 @subroutine
 def vectors(like: Array, count: int) -> Array:
     """Scratch for so many vectors, one to a row."""
-    return scratch_rows(like, count, simd.lanes(like))
+    rows: Array = scratch(like, (count, simd.lanes(like)))
+    return rows
 
 
 @borrowing

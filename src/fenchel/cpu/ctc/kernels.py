@@ -12,6 +12,7 @@ from fenchel.cpu.hypergraph.primitives import SmoothedProgramKernel
 from fenchel.cpu.polytope import example_shapes
 from fenchel.cpu.runtime.simd.aligned import CACHE_LINE
 from fenchel.cpu.runtime.threads import over_rows
+from fenchel.cpu.simplex.storage import aligned_empty
 from fenchel.ops.ctc import FrameLabellings
 from fenchel.ops.hypergraph import Derivations, SmoothedProgram
 from fenchel.ops.operation import Array, Arrays, Solution
@@ -67,7 +68,7 @@ def _sweep(
 
     def run(start: int, stop: int) -> None:
         # NumPy asks for huge pages and Numba does not.
-        room = np.empty((table_bytes + CACHE_LINE) // 8)
+        room = aligned_empty((table_bytes // 8,), np.dtype(np.float64))
         solve_rows(start, stop, frames, (labels, lengths, label_lengths), settings, room, *outputs)
 
     over_rows(run, len(frames), has_room * (_NANOSECONDS_PER_STATE * states + frames[:1].size))

@@ -12,7 +12,7 @@ import numpy as np
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import inline, kernel, subroutine
 from fenchel.cpu.runtime.simd import Vector
-from fenchel.cpu.runtime.simd.aligned import from_line_start, rows_like, whole_vectors
+from fenchel.cpu.runtime.simd.aligned import rows_like, whole_vectors
 from fenchel.ops.operation import Array
 
 # Below any mass that counts.
@@ -39,7 +39,7 @@ def solve_rows(
     work = rows_like(values, 5, all_labels.shape[1] + 1 + 2 * simd.lanes(values))
     for example in range(start, stop):
         frames, labels = scores[example, : lengths[example]], all_labels[example, : label_lengths[example]]
-        table = from_line_start(room) if len(gradient) or len(paths) else room[:0]
+        table = room if len(gradient) or len(paths) else room[:0]
         if not _is_sound(frames.reshape(frames.size)):
             values[example] = np.nan
         elif len(labels) > len(frames):

@@ -26,8 +26,7 @@ from fenchel.cpu.hypergraph.plan import (
 )
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, kernel
-from fenchel.cpu.runtime.simd import Mask, Vector
-from fenchel.cpu.runtime.simd.aligned import CACHE_LINE, from_line_start
+from fenchel.cpu.runtime.simd import Mask, Vector, aligned
 from fenchel.cpu.runtime.simd.exponents import exponent_of, mantissa_of, nearest_whole, power_of_fraction, power_of_two
 from fenchel.ops.operation import Array
 
@@ -290,7 +289,7 @@ def solve_groups(
     """
     lanes, waves = simd.lanes(gradient), plan.waves.copy()
     ends = (3 + lanes) * lanes, (3 + lanes + 2 * plan.most_edges) * lanes
-    memory = from_line_start(np.empty(ends[1] + VECTORS * (plan.size + lanes) * lanes + CACHE_LINE, gradient.dtype))
+    memory = aligned.scratch(gradient, ends[1] + VECTORS * (plan.size + lanes) * lanes + aligned.CACHE_LINE)
     sizes, block, chart = memory[: 3 * lanes], memory[3 * lanes : ends[0]], memory[ends[1] :]
     scratch = chart, np.empty(3 * plan.most_edges, np.int64), memory[ends[0] : ends[1]]
     for at in range(len(block)):

@@ -13,7 +13,7 @@ from fenchel.cpu.hypergraph.tiles import MAX, SHANNON, Tile, collect, fetch_item
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, kernel, subroutine
 from fenchel.cpu.runtime.simd import Vector
-from fenchel.cpu.runtime.simd.aligned import CACHE_LINE, from_line_start, whole_vectors
+from fenchel.cpu.runtime.simd.aligned import CACHE_LINE, scratch, whole_vectors
 from fenchel.ops.operation import Array
 
 # The planes after the values. A sweep that is to be traced keeps each item's number in place of its flow.
@@ -34,18 +34,13 @@ class Work(NamedTuple):
 
 
 @subroutine
-def _aligned(size: int) -> Array:
-    return from_line_start(np.empty(size + CACHE_LINE // 8))
-
-
-@subroutine
 def new_work(plan: Plan, planes: int) -> Work:
     room = (plan.most_edges + 1) * CACHE_LINE // 8
-    weights, slopes, waves = _aligned(room), _aligned(room), np.empty(len(plan.waves), np.int64)
+    weights, slopes, waves = scratch(0.0, room), scratch(0.0, room), np.empty(len(plan.waves), np.int64)
     for at in range(len(waves)):
         waves[at] = plan.waves[at]
     plane = whole_vectors(weights, plan.size) + simd.lanes(weights)
-    return Work(_aligned(planes * plane), plane, waves, weights, slopes, np.empty(len(plan.stages), np.int64))
+    return Work(scratch(0.0, planes * plane), plane, waves, weights, slopes, np.empty(len(plan.stages), np.int64))
 
 
 @borrowing

@@ -11,6 +11,7 @@ from fenchel.cpu.runtime.lowering import Lowering, SmallLowering, is_integer_ext
 
 # Kernels have no `with` blocks, closures, loops over mixed tuples or array expressions to fuse, and LLVM inlines.
 _IDLE_PASSES = (
+    untyped_passes.IRProcessing,
     untyped_passes.WithLifting,
     untyped_passes.InlineClosureLikes,
     untyped_passes.MakeFunctionToJitFunction,

@@ -11,7 +11,7 @@ import numpy as np
 
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import borrowing, inline, subroutine
-from fenchel.cpu.runtime.simd.aligned import scratch_rows
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.cpu.runtime.threads import over_rows
 from fenchel.cpu.simplex.candidates import pad
 from fenchel.cpu.simplex.rows import SHORTEST_GROUPED_ROW, finite_scale, shift_to_peak
@@ -38,7 +38,8 @@ def over_panels(kernel: Callable[..., None], nanoseconds: float, source: Array, 
 def strips_for(source: Array) -> Array:
     """Room for each strip of a panel and its padding, and for one more."""
     width = simd.lanes(source)
-    return scratch_rows(source, _PANEL // width + 1, (source.shape[1] + simd.WIDE + 1) * width)
+    strips: Array = scratch(source, (_PANEL // width + 1, (source.shape[1] + simd.WIDE + 1) * width))
+    return strips
 
 
 @inline

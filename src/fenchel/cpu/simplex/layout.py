@@ -22,8 +22,7 @@ def room_for(out: Array) -> tuple[Array, Array]:
     width, classes = simd.lanes(out), out.shape[1]
     size = classes + -classes % width + width
     if classes > LONGEST_TRANSPOSED_ROW:
-        work = scratch(out, size + simd.WIDE * width)
-        return work, work[:0]
+        return scratch(out, size + simd.WIDE * width), scratch(out, 0)
     lists = scratch(out, size * width)
     for at in range(0, len(lists), width):
         simd.store(lists, at, simd.splat(lists, -np.inf))

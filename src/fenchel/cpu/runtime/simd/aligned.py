@@ -1,9 +1,13 @@
 """Scratch that starts on a cache line. A vector that straddles two lines moves at half the rate."""
 
-import numpy as np
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
 
 from fenchel.cpu.runtime.compiler import inline, subroutine
-from fenchel.cpu.runtime.simd.layout import lanes
+from fenchel.cpu.runtime.simd.layout import instruction, lanes, vector_like
 from fenchel.ops.operation import Array
 
 CACHE_LINE = 64
@@ -16,26 +20,30 @@ def whole_vectors(like: Array, count: int) -> int:
     return (count + width - 1) & -width
 
 
-@inline
-def from_line_start(flat: Array) -> Array:
-    """All but one cache line's worth of an array."""
-    skip = -np.int64(flat.ctypes.data) % CACHE_LINE // flat.itemsize
-    return flat[skip : skip + len(flat) - CACHE_LINE // flat.itemsize]
+@instruction
+def scratch(typing: Any, like: Any, shape: Any) -> Any:
+    """`scratch(like, shape)`: as `np.empty` in the dtype of `like`, for which Numba would compile three functions."""
+    sizes = types.UniTuple(types.intp, len(shape)) if isinstance(shape, types.BaseTuple) else types.intp
+    kind = types.Array(vector_like(like).dtype, getattr(sizes, "count", 1), "C")
 
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        extents = [values[1]] if sizes == types.intp else cgutils.unpack_tuple(builder, values[1])
+        strides = [cgutils.intp_t(kind.dtype.bitwidth // 8)]
+        for extent in reversed(extents):
+            strides.insert(0, builder.mul(strides[0], extent))
+        owner = context.nrt.meminfo_alloc_aligned(builder, strides[0], CACHE_LINE)
+        array = context.make_array(kind)(context, builder)
+        data = builder.bitcast(context.nrt.meminfo_data(builder, owner), array.data.type)
+        populate_array(array, data, extents, strides[1:], strides[-1], owner)
+        return array._getvalue()
 
-@inline
-def scratch(like: Array, size: int) -> Array:
-    """Aligned room for `size` numbers of the dtype of `like`."""
-    return from_line_start(np.empty(size + CACHE_LINE // like.itemsize, like.dtype))
-
-
-@subroutine
-def scratch_rows(like: Array, rows: int, columns: int) -> Array:
-    return scratch(like, rows * columns).reshape((rows, columns))
+    return kind(like, sizes), generate
 
 
 @subroutine
 def rows_like(like: Array, rows: int, count: int) -> Array:
     """Zeros in the dtype of `like`, with each row rounded up to whole vectors."""
-    width = whole_vectors(like, count)
-    return from_line_start(np.zeros(rows * width + CACHE_LINE // like.itemsize, like.dtype)).reshape((rows, width))
+    zeros: Array = scratch(like, (rows, whole_vectors(like, count)))
+    for at in range(zeros.size):
+        zeros.flat[at] = 0
+    return zeros
