@@ -1,6 +1,9 @@
+import itertools
+
 import numba
 import numpy as np
 import pytest
+import torch
 
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import kernel
@@ -113,3 +116,30 @@ def test_vector_accesses_honour_bounds_checking():
     assert read(np.ones(3), 1, 2) == 2
     with pytest.raises(IndexError):
         read(np.ones(3), 1, 3)
+
+
+@kernel
+def convert(source, target):
+    for at in range(0, len(source), simd.lanes(source)):
+        simd.store_part(target, at, len(source) - at, simd.load_part(source, at, len(source) - at, 0))
+
+
+def test_bfloat16_is_read_and_rounded_as_by_pytorch():
+    halves = torch.arange(-(2**15), 2**15 - 3).to(torch.int16)
+    wide = torch.empty(len(halves))
+    convert(halves.numpy(), wide.numpy())
+    assert torch.equal(wide.view(torch.int32), halves.view(torch.bfloat16).float().view(torch.int32))
+    for low_bits in (0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF):
+        floats = (wide.view(torch.int32) + low_bits).view(torch.float32)
+        convert(floats.numpy(), halves.numpy())
+        torch.testing.assert_close(halves.view(torch.bfloat16), floats.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+@kernel
+def extremes(a, b, c):
+    return min(a, b), max(a, b), min(a, b, c), max(a, 0, c)
+
+
+def test_extremes_of_integers_are_pythons():
+    for numbers in itertools.permutations([-(2**63), -3, 5, 2**63 - 1], 3):
+        assert extremes(*numbers) == extremes.py_func(*numbers)

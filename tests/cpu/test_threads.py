@@ -9,6 +9,7 @@ import torch
 from fenchel.backends.torch import openmp
 from fenchel.cpu.driver import execute
 from fenchel.cpu.runtime import threads
+from fenchel.cpu.runtime.compiler import kernel
 from fenchel.cpu.runtime.threads import over_rows
 from fenchel.ops.routines import Solve
 from fenchel.ops.simplex import Entmax
@@ -40,14 +41,14 @@ def test_ranges_cover_every_row_once():
 def test_an_error_in_any_thread_is_raised_and_the_threads_go_on(in_caller):
     failed, caller = threading.Event(), threading.get_ident()
 
-    def kernel(start, stop):
+    def fail(start, stop):
         if (threading.get_ident() == caller) == in_caller:
             failed.set()
             raise ZeroDivisionError
         failed.wait(30)
 
     with pytest.raises(ZeroDivisionError):
-        over_rows(kernel, 100, 1e6)
+        over_rows(fail, 100, 1e6)
     assert torch.ones(1_000_000).sum() == 1_000_000
 
 
@@ -125,3 +126,32 @@ def test_a_child_forked_before_the_first_call_does_not_wait_for_its_parents_thre
         print(os.wait()[1])
     """
     assert processes.run(script, OMP_NUM_THREADS=None) == "0"
+
+
+@kernel
+def count_visits(start, stop, visits, failing):
+    for row in range(start, stop):
+        visits[0][row] += 1
+        visits[1][row] = start
+        if row == failing:
+            raise ZeroDivisionError("in a kernel")
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize(("rows", "step"), [(2, 1), (17, 16), (1001, 16), (100_003, 1)])
+def test_a_kernel_visits_every_row_once_and_keeps_no_array(rows, step):
+    counts, starts = np.zeros((2, rows), int)
+    reference = weakref.ref(counts)
+    over_rows(count_visits, rows, 1e6, (counts, starts), -1, step=step)
+    assert (counts == 1).all()
+    assert starts.max() > 0
+    assert not (starts % step).any()
+    del counts
+    assert reference() is None
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("failing", [0, 500, 999])
+def test_a_kernels_error_in_any_range_is_raised(failing):
+    with pytest.raises(ZeroDivisionError, match="in a kernel"):
+        over_rows(count_visits, 1000, 1e6, tuple(np.zeros((2, 1000), int)), failing)

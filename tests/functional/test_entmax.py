@@ -214,3 +214,32 @@ def test_a_large_array_in_bfloat16_gives_the_rounded_results_of_float32(shape):
         if create_graph:
             with pytest.raises(NotImplementedError, match="derivative"):
                 torch.autograd.grad(slope.sum(), narrow, retain_graph=True)
+
+
+@pytest.mark.parametrize("alpha", [1, 1.3, 2])
+@pytest.mark.parametrize("classes", [5, 48, 128, 600])
+def test_every_width_and_alpha_in_bfloat16_rounds_the_results_of_float32(alpha, classes):
+    scores, cotangent = normal(2, 9000 // classes + 3, classes).bfloat16()
+    scores[1], scores[2, 1:] = -INF, -INF
+    narrow, wide = scores.requires_grad_(), scores.detach().float().requires_grad_()
+    p, exact = fy.entmax(narrow, alpha), fy.entmax(wide, alpha)
+    assert torch.equal(p, exact.bfloat16())
+    expected = torch.autograd.grad(exact, wide, cotangent.float())[0].bfloat16()
+    assert torch.equal(torch.autograd.grad(p, narrow, cotangent)[0], expected)
+
+
+def test_a_large_strided_array_has_the_peers_derivatives():
+    scores, cotangent = normal(2, 131, 9, 11).double().permute(0, 3, 2, 1)
+    scores, cotangent = scores.requires_grad_(), cotangent.requires_grad_()
+    p, exact = fy.entmax(scores), peer.entmax15(scores)
+    assert_close(p, exact)
+    assert_close(torch.from_numpy(fy.entmax(scores.detach().numpy())), exact)
+    for create_graph in (False, True):
+        ours, theirs = (
+            torch.autograd.grad(each, scores, cotangent, retain_graph=True, create_graph=create_graph)[0]
+            for each in (p, exact)
+        )
+        assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(each[..., 0].sum(), cotangent, retain_graph=True) for each in (ours, theirs)))
+    with pytest.raises(NotImplementedError, match="derivative"):
+        torch.autograd.grad(ours.sum(), scores)

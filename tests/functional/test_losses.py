@@ -157,3 +157,19 @@ def test_without_examples_or_classes_the_loss_is_zero():
     assert fy.entmax_loss(torch.zeros(0, 3), []) == 0
     assert fy.Gini().loss(torch.zeros(0, 3), []).shape == (0,)
     assert fy.entmax_loss(torch.zeros(2, 0), [-100, -100], label_smoothing=0.1) == 0
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_repeated_batched_and_second_backward_passes_are_cross_entropys(reduction):
+    scores, labels, _ = draw((6, 4))
+    results = []
+    for loss in (
+        fy.entmax_loss(scores, labels, 1, reduction=reduction),
+        cross_entropy(scores, labels, reduction=reduction),
+    ):
+        cotangents = torch.linspace(-1, 2, 2 * loss.numel(), dtype=torch.float64).reshape(2, *loss.shape)
+        (batched,) = torch.autograd.grad(loss, scores, cotangents, retain_graph=True, is_grads_batched=True)
+        (first,) = torch.autograd.grad(loss, scores, cotangents[1], create_graph=True)
+        (second,) = torch.autograd.grad(first.square().sum(), scores, retain_graph=True)
+        results.append((loss, batched, first, second, *torch.autograd.grad(loss, scores, cotangents[1])))
+    assert_close(*results)

@@ -165,3 +165,7 @@ def predict_rows(kind: Any, fields: tuple[Any, ...], scores: Any) -> Tensor | No
     if ready := prepared(kind, fields, scores.shape, scores.itemsize):
         return ready.predict(scores) if ready.is_small else ready.predict(scores, None)[0]
     return predict(kind(*fields), (scores.reshape(-1, scores.shape[-1]),), ())[0].reshape(scores.shape)
+
+
+def class_loss(scores: Any, target: Any, alpha: float, ignore_index: int, reduction: str) -> Tensor | None:
+    return None

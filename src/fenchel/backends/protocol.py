@@ -144,3 +144,6 @@ class Backend(Protocol):
 
     def predict_rows(self, kind: type[Primitive], fields: tuple[Any, ...], scores: Any) -> Tensor | None:
         """`predict` of `kind(*fields)` along the last axis, without a `Batch`; None if these scores need one."""
+
+    def class_loss(self, scores: Any, target: Any, alpha: float, ignore_index: int, reduction: str) -> Tensor | None:
+        """Entmax's reduced loss for α ≥ 1, without a `Batch`; None if these arrays need one."""

@@ -1,7 +1,7 @@
 """Sparse replacements for softmax."""
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 from numpy.typing import ArrayLike
 
@@ -47,9 +47,10 @@ def entmax(scores: ArrayOf[ArrayT], alpha: float | ArrayLike = 1.5, dim: int = -
     """
     backend = backend_of(scores)
     # In the usual call, a regularizer and its batch would take longer than a small kernel.
-    is_usual = type(alpha) in (float, int) and 1 <= alpha <= 2 and type(dim) is int and dim == -1  # type: ignore[operator]
-    if is_usual and (p := backend.predict_rows(Entmax, (float(alpha), 1.0), scores)) is not None:  # type: ignore[arg-type]
-        return p
+    if is_usual_alpha(alpha) and type(dim) is int and dim == -1:
+        p = backend.predict_rows(Entmax, (float(alpha), 1.0), scores)
+        if p is not None:
+            return p
     entropy = Tsallis(alpha)
     if arguments.integer("dim", dim) == -1:
         return entropy.predict(scores)
@@ -57,6 +58,10 @@ def entmax(scores: ArrayOf[ArrayT], alpha: float | ArrayLike = 1.5, dim: int = -
         return p
     scores, alpha = classes_last(scores, alpha, dim)
     return backend.move_axis(Tsallis(alpha).predict(scores), -1, dim)
+
+
+def is_usual_alpha(alpha: Any) -> TypeGuard[float]:
+    return type(alpha) in (float, int) and 1 <= alpha <= 2
 
 
 def _along_columns(scores: Tensor, alpha: float, dim: int) -> Tensor | None:

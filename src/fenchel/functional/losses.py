@@ -10,7 +10,7 @@ from fenchel.backends.annotations import ArrayOf, ArrayT
 from fenchel.backends.batch import Batch
 from fenchel.backends.protocol import Tensor
 from fenchel.backends.select import adopt_scores, backend_of, cast, match
-from fenchel.functional.entmax import classes_last
+from fenchel.functional.entmax import classes_last, is_usual_alpha
 from fenchel.ops.simplex import ClassLoss
 from fenchel.regularizers.entropy import weighed
 from fenchel.regularizers.precision import not_negative
@@ -83,6 +83,11 @@ def entmax_loss(
         array([0.0617, 0.    ])
     """
     check_loss_options(ignore_index, reduction, label_smoothing)
+    is_plain = weight is None and type(label_smoothing) is float and not label_smoothing
+    if is_plain and type(ignore_index) is int and is_usual_alpha(alpha):
+        loss = backend_of(scores).class_loss(scores, target, float(alpha), ignore_index, reduction)
+        if loss is not None:
+            return loss
     scores = adopt_scores(scores)
     target = match("target", target, scores)
     axis = 1 if scores.ndim > 1 else -1

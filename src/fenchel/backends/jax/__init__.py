@@ -148,3 +148,7 @@ def predict(primitive: Primitive, scores: Sequence[Tensor], context: Sequence[Te
 def predict_rows(kind: Any, fields: tuple[Any, ...], scores: Any) -> Tensor | None:
     # Only a batch keeps the split over devices.
     return None
+
+
+def class_loss(scores: Any, target: Any, alpha: float, ignore_index: int, reduction: str) -> Tensor | None:
+    return None

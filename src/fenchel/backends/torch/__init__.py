@@ -11,6 +11,7 @@ from fenchel.backends.protocol import LinearLosses, Tensor, Tensors
 from fenchel.backends.torch import arrays as array_api
 from fenchel.backends.torch.axes import is_packed as is_packed
 from fenchel.backends.torch.axes import move_axis as move_axis
+from fenchel.backends.torch.class_loss import class_loss as class_loss
 from fenchel.backends.torch.derivatives import ENTRIES, may_have_derivative
 from fenchel.backends.torch.linear_loss import is_plain_autograd
 from fenchel.backends.torch.linear_loss import layer_in_half as layer_in_half

@@ -13,14 +13,12 @@ import torch
 
 from fenchel.backends.batch import WHOLE
 from fenchel.backends.protocol import Tensor, Tensors
-from fenchel.backends.torch import openmp
 from fenchel.backends.torch.derivatives import ENTRIES, is_last_plain_pass
-from fenchel.backends.torch.internals import bare_apply, in_forward_mode, unwrapped, use_bare_backward, views_parameter
-from fenchel.backends.torch.operator import PLAIN, borrowed, is_readable
-from fenchel.cpu.driver import execute
+from fenchel.backends.torch.internals import bare_apply, in_forward_mode, unwrapped, use_bare_backward
+from fenchel.backends.torch.operator import PLAIN, is_readable, run_on_host, scores_array
 from fenchel.ops.crf import END, START, CrfDecode, CrfLoss
 from fenchel.ops.masks import per_example
-from fenchel.ops.operation import Array, Routine
+from fenchel.ops.operation import Array
 from fenchel.ops.routines import Solve
 
 _INTEGERS = (torch.bool, torch.int64, torch.int32, torch.uint8)
@@ -46,7 +44,8 @@ def is_direct(scores: Tensors, allowed: Tensor | None, mask: Any, *tags: Any) ->
 
 
 def direct_paths(scores: Tensors, allowed: Tensor | None, mask: Tensor | None) -> Tensor:
-    return torch.from_numpy(_run(CrfDecode(), _arrays([unwrapped(each) for each in scores], allowed, mask)[:3])[0])
+    arrays = _arrays([unwrapped(each) for each in scores], allowed, mask)
+    return torch.from_numpy(run_on_host(CrfDecode(), arrays[:3])[0])
 
 
 def direct_loss(
@@ -65,19 +64,13 @@ def _routine(scheme: str | None, want_gradient: bool) -> Solve:
 def _arrays(scores: Sequence[Tensor], allowed: Tensor | None, mask: Tensor | None) -> list[Array]:
     """The emissions, the one table, the mask, and with constraints what they forbid."""
     emissions, transitions, start, end = scores
-    # The quick view for NumPy would keep FSDP from freeing a parameter.
-    is_parameter = type(emissions) is not torch.Tensor or views_parameter(emissions)
-    emissions = borrowed(emissions) if is_parameter else emissions.numpy(force=True)
+    emissions = scores_array(emissions)
     table = torch.vstack((transitions, start, end)).numpy(force=True)[None]
     arrays = [emissions, table, np.ones(emissions.shape[:2], bool) if mask is None else unwrapped(mask).numpy()]
     if allowed is not None:
         arrays.append(np.logical_not(unwrapped(allowed).numpy())[None])
         table[arrays[-1]] = -np.inf
     return arrays
-
-
-def _run(routine: Routine, arrays: Sequence[Array]) -> Sequence[Array]:
-    return execute(routine, arrays, threads=(torch.get_num_threads(), openmp.team))
 
 
 class _DirectLoss(torch.autograd.Function):
@@ -88,7 +81,7 @@ class _DirectLoss(torch.autograd.Function):
         emissions, table, kept, *forbidden = arrays
         # A table that all examples share gets the sum of their gradients.
         tables = table.repeat(len(kept), 0) if share is None and solve.want_gradient else table
-        losses, *gradient = _run(solve, (emissions, tables, kept, unwrapped(tags).numpy(), *forbidden))
+        losses, *gradient = run_on_host(solve, (emissions, tables, kept, unwrapped(tags).numpy(), *forbidden))
         if gradient:
             # One small table is not worth a tensor. Where finite masks were softened, each example had its own.
             ctx.pooled = None if share is None else _pooled(gradient.pop())

@@ -20,9 +20,10 @@ from fenchel.backends.torch.internals import (
     is_jit_tracing,
     is_zero,
     unwrapped,
+    views_parameter,
 )
 from fenchel.cpu.driver import execute
-from fenchel.ops.operation import Operation, Routine, holds_callable
+from fenchel.ops.operation import Array, Operation, Routine, holds_callable
 from fenchel.ops.registry import HOST, PORTABLE, Choice, choose, places
 
 PLAIN = frozenset([torch.Tensor, torch.nn.Parameter])
@@ -92,6 +93,17 @@ def borrowed(array: Tensor) -> Any:
     if array.is_cpu and array.is_floating_point():
         return from_dlpack(to_dlpack(in_memory(array) if is_zero(array) or array.is_neg() else array)).numpy()
     return array.numpy(force=True)
+
+
+def scores_array(scores: Tensor) -> Array:
+    """As `borrowed`, but by the quicker view unless that would keep FSDP from freeing a parameter."""
+    is_parameter = type(scores) is not torch.Tensor or views_parameter(scores)
+    array: Array = borrowed(scores) if is_parameter or is_zero(scores) else scores.numpy(force=True)
+    return array
+
+
+def run_on_host(routine: Routine, arrays: Sequence[Array]) -> Sequence[Array]:
+    return execute(routine, arrays, threads=(torch.get_num_threads(), openmp.team))
 
 
 def _on_host(routine: Routine, arrays: Sequence[Tensor], raises: bool) -> Tensors:

@@ -7,7 +7,8 @@ import numpy as np
 
 from fenchel.cpu.alignment.band import reach
 from fenchel.cpu.runtime import simd
-from fenchel.cpu.runtime.compiler import borrowing, kernel
+from fenchel.cpu.runtime.compiler import borrowing, kernel, subroutine, variable
+from fenchel.cpu.runtime.simd.aligned import scratch
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES, WIDE
 from fenchel.ops.operation import Array, Arrays
 
@@ -16,9 +17,12 @@ LANES = WIDE * VECTOR_BYTES // 8
 MOST_WASTE = 4
 
 
-def room_for(x: Array, y: Array) -> tuple[int, ...]:
-    """The sizes of the `work`: both series, a row of the grid, and each lane's reach below and above."""
-    return x[0].size * LANES, y[0].size * LANES, (y.shape[1] + 1) * LANES, 2 * LANES
+@subroutine
+def _zeros(like: Array, count: int) -> Array:
+    """So many wide vectors. Unused lanes must hold no slow denormals."""
+    zeros: Array = scratch(like, count * LANES)
+    zeros[:] = 0.0
+    return zeros
 
 
 @borrowing
@@ -53,9 +57,13 @@ def _sweep_row(row: int, first: int, stop: int, features: int, is_ragged: bool, 
 
 
 @kernel
-def hard_rows(start: int, stop: int, band: int, inputs: Arrays, lengths: Arrays, work: Arrays, value: Array) -> None:
+def hard_rows(start: int, stop: int, band: int, inputs: Arrays, lengths: Arrays, value: Array) -> None:
     """Minus the DTW of float64 series. A value that is not finite asks for `plain_rows`."""
-    (x, y), (ns, ms, widening), (xs, ys, costs, reaches) = inputs, lengths, work
+    (x, y), (ns, ms, widening) = inputs, lengths
+    # Both series, a row of the grid, and each lane's reach below and above.
+    xs, ys = _zeros(x, x.shape[1] * x.shape[2]), _zeros(x, y.shape[1] * y.shape[2])
+    costs, reaches = _zeros(x, y.shape[1] + 1), _zeros(x, variable(2))
+    work = xs, ys, costs, reaches
     for first in range(start, stop, LANES):
         count, rows, columns, below, above, shortest, useful = min(LANES, stop - first), 0, 0, 0, 0, x.shape[1], 0.0
         for lane in range(count):

@@ -10,7 +10,7 @@ from fenchel import capacity
 from fenchel.cpu.alignment import lanes
 from fenchel.cpu.alignment.hessian import product_rows
 from fenchel.cpu.alignment.operators import HARD, SHANNON
-from fenchel.cpu.alignment.room import aligned_arrays, new_room
+from fenchel.cpu.alignment.room import new_room
 from fenchel.cpu.alignment.sampling import sample_rows
 from fenchel.cpu.alignment.solve import plain_rows, routed_rows, scaled_rows
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES
@@ -90,12 +90,8 @@ class Program(NamedTuple):
 
     def _solve_in_lanes(self, series: Arrays, lengths: Arrays, value: Array) -> None:
         band, lengths, cells = self._extent(series, lengths)
-
-        def run(start: int, stop: int) -> None:
-            work = aligned_arrays(lanes.room_for(*series), np.float64)
-            lanes.hard_rows(start, stop, band, series, lengths, work, value)
-
-        over_rows(run, len(value), cells * (0.15 + series[0].shape[2] / 20), step=lanes.LANES)
+        nanoseconds = cells * (0.15 + series[0].shape[2] / 20)
+        over_rows(lanes.hard_rows, len(value), nanoseconds, band, series, lengths, value, step=lanes.LANES)
 
     def _extent(self, inputs: Arrays, lengths: Arrays) -> tuple[int, Arrays, float]:
         """The band and the lengths as kernels take them, and the most cells of an example."""
@@ -120,4 +116,4 @@ def _zeros(inputs: Arrays, want_gradient: bool) -> Arrays:
 def _most_cells(rows: Array, columns: Array, bands: Array) -> float:
     """The most cells that its band leaves to one example. It cuts two equal triangles off the grid."""
     side = np.maximum(np.minimum(rows, columns) - bands, 1.0)
-    return float((rows * columns - side * (side - 1)).max())
+    return float((rows * columns - side * (side - 1)).max(initial=0))

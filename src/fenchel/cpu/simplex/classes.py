@@ -99,32 +99,48 @@ class ClassLossKernel(SimplexLossKernel):
     op: ClassLoss
 
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
-        labels, ignored = context[-1], ignored_rows(context[-1], self.op.ignore_index)
-        CLASSES.check_labels(labels, [scores[0].shape[1:]], (), ignored)
         peak, solution = self.conjugate.solve_shifted(scores, want_gradient)
-        lead = self._lead(scores[0], labels, peak)
-        is_flat = ignored | (lead == np.inf)
-        for array in solution.gradient:
-            array[is_flat] = 0
-        if want_gradient:
-            rows = np.flatnonzero(~is_flat)
-            solution.gradient[0][rows, labels[rows]] -= 1
-        loss = np.where(np.isfinite(lead), np.maximum(solution.value + lead, 0), lead)
-        return Solution(np.where(ignored, 0, loss), solution.gradient)
+        p = solution.gradient[0] if want_gradient else scores[0][:0]
+        loss, lead = self._losses(scores[0], context[-1], peak, solution.value, p)
+        for array in solution.gradient[1:]:
+            array[lead == np.inf] = 0
+        return Solution(loss, solution.gradient)
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
         # Adding the target back to the gradient would lose a small probability of its class.
         peak, solution = self.conjugate.solve_shifted(scores, True)
         products = self.conjugate.hvp(scores, (), solution.gradient, solution.state, tangents)
-        lead = self._lead(scores[0], context[-1], peak)
-        return settled(np.where(ignored_rows(context[-1], self.op.ignore_index), np.inf, lead), products)
+        return settled(self._losses(scores[0], context[-1], peak, solution.value, scores[0][:0])[1], products)
 
-    def _lead(self, scores: Array, labels: Array, peak: Array) -> Array:
-        """How far the peak is above the target's score: inf if that is forbidden, NaN with the peak."""
-        if scores.shape[1] == 0:
-            return np.full(len(labels), np.inf)
-        target_score = scores[np.arange(len(labels)), np.where(ignored_rows(labels, self.op.ignore_index), 0, labels)]
-        return np.where(peak == -np.inf, np.inf, peak - target_score)
+    def _losses(self, scores: Array, labels: Array, peak: Array, value: Array, p: Array) -> Arrays:
+        ignored, loss, lead = ignored_rows(labels, self.op.ignore_index), np.empty(len(labels)), np.empty(len(labels))
+        if not _subtract_classes(scores, labels, ignored, peak, value, p, loss, lead):
+            CLASSES.check_labels(labels, [scores.shape[1:]], (), ignored)
+        return loss, lead
+
+
+@kernel
+def _subtract_classes(
+    scores: Array, labels: Array, ignored: Array, peak: Array, value: Array, p: Array, loss: Array, lead: Array
+) -> bool:
+    """Fill `loss`, and turn `p` into its gradient unless that is empty. Returns False if a label is no class.
+
+    `lead` is how far the peak is above the target's score: inf if that is forbidden or ignored, NaN with the peak.
+    """
+    classes = scores.shape[1]
+    for row in range(len(labels)):
+        if not (ignored[row] or 0 <= labels[row] < classes):
+            return False
+        own = row * classes + labels[row]
+        lead[row] = gap = np.inf if ignored[row] or peak[row] == -np.inf else peak[row] - scores.flat[own]
+        total = value[row] + gap if gap < np.inf else gap
+        loss[row] = 0.0 if ignored[row] or total < 0 else total
+        if len(p) and gap != np.inf:
+            p.flat[own] -= 1
+        elif len(p):
+            for at in range(row * classes, (row + 1) * classes):
+                p.flat[at] = 0
+    return True
 
 
 @implements("cpu", LossGradient)

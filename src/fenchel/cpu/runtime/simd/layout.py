@@ -65,7 +65,7 @@ class _MaskModel(models.PrimitiveModel):
 def instruction(definition: Callable[..., Any]) -> Any:
     """Define an operation by a function from argument types to `(signature, code generator)`."""
     # Numba's `intrinsic` would reload all registries for each new signature, twice.
-    generators = {}
+    generators: dict[Any, Any] = {}
 
     class Template(templates.AbstractTemplate):
         key = definition
