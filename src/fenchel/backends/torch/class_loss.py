@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from fenchel.backends.protocol import Tensor, Tensors
-from fenchel.backends.torch.derivatives import ENTRIES, is_last_plain_pass
+from fenchel.backends.torch.derivatives import ENTRIES, may_read_cotangent
 from fenchel.backends.torch.internals import bare_apply, in_forward_mode, unwrapped, use_bare_backward
-from fenchel.backends.torch.operator import is_readable, run_on_host, scores_array
+from fenchel.backends.torch.operator import borrowed, is_readable, run_on_host
 from fenchel.ops.masks import per_example
 from fenchel.ops.routines import Solve
 from fenchel.ops.simplex import ClassLoss, Entmax
@@ -33,20 +33,23 @@ class _ReducedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, target: Tensor, solve: Any, reduction: str) -> Tensor:
         labels = target.numpy(force=True)
-        losses, *gradient = run_on_host(solve, (scores_array(scores), labels))
+        losses, *gradient = run_on_host(solve, (borrowed(scores), labels))
         ctx.save_for_backward(scores, target, *map(torch.from_numpy, gradient))
+        ctx.set_materialize_grads(False)
         ctx.primitive = solve.primitive
         kept = int(np.count_nonzero(labels != solve.primitive.ignore_index))
         ctx.divisor = max(kept, 1) if reduction == "mean" else 1
         if reduction == "none":
             return torch.from_numpy(losses)
-        # Dividing first keeps the mean finite where masks make the losses as large as floats get.
+        # In the general way's order, so that both round alike.
         return torch.from_numpy(losses).div_(ctx.divisor).sum()
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
         (scores, target, gradient), (cotangent,) = ctx.saved_tensors, cotangents
-        is_last = is_last_plain_pass(cotangent)
+        if cotangent is None:
+            return None, None, None, None
+        is_last = may_read_cotangent(cotangent)
         if is_last and not cotangent.ndim:
             factor = cotangent.tolist() / ctx.divisor
             return gradient if factor == 1 else gradient.mul_(factor), None, None, None

@@ -13,9 +13,9 @@ import torch
 
 from fenchel.backends.batch import WHOLE
 from fenchel.backends.protocol import Tensor, Tensors
-from fenchel.backends.torch.derivatives import ENTRIES, is_last_plain_pass
+from fenchel.backends.torch.derivatives import ENTRIES, may_read_cotangent
 from fenchel.backends.torch.internals import bare_apply, in_forward_mode, unwrapped, use_bare_backward
-from fenchel.backends.torch.operator import PLAIN, is_readable, run_on_host, scores_array
+from fenchel.backends.torch.operator import PLAIN, borrowed, is_readable, run_on_host
 from fenchel.ops.crf import END, START, CrfDecode, CrfLoss
 from fenchel.ops.masks import per_example
 from fenchel.ops.operation import Array
@@ -64,7 +64,7 @@ def _routine(scheme: str | None, want_gradient: bool) -> Solve:
 def _arrays(scores: Sequence[Tensor], allowed: Tensor | None, mask: Tensor | None) -> list[Array]:
     """The emissions, the one table, the mask, and with constraints what they forbid."""
     emissions, transitions, start, end = scores
-    emissions = scores_array(emissions)
+    emissions = borrowed(emissions)
     table = torch.vstack((transitions, start, end)).numpy(force=True)[None]
     arrays = [emissions, table, np.ones(emissions.shape[:2], bool) if mask is None else unwrapped(mask).numpy()]
     if allowed is not None:
@@ -95,7 +95,7 @@ class _DirectLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
         (emissions, mask, tags, unary, *tables), pooled, (cotangent,) = ctx.saved_tensors, ctx.pooled, cotangents
-        is_last = is_last_plain_pass(cotangent)
+        is_last = may_read_cotangent(cotangent)
         if is_last and pooled is not None:
             # `item` and a tensor's slices take several times as long.
             if (factor := cotangent.tolist() * ctx.share) != 1:

@@ -18,6 +18,8 @@ from fenchel.backends.torch.internals import (
     forward_transforms,
     in_forward_mode,
     is_legacy_batched,
+    is_watched,
+    is_zero,
     keeps_graph,
     unwrapped,
 )
@@ -74,7 +76,7 @@ def _per_input(ctx: Any, gradients: Sequence[Tensor]) -> Tensors:
 
 
 def is_last_plain_pass(cotangent: Tensor) -> bool:
-    """Whether this backward pass frees its graph, and is neither differentiated, batched nor traced."""
+    """Whether this backward pass frees its graph, and is neither differentiated nor batched."""
     return type(cotangent) is torch.Tensor and not (
         keeps_graph()
         or torch.is_grad_enabled()
@@ -82,6 +84,11 @@ def is_last_plain_pass(cotangent: Tensor) -> bool:
         or are_transforms_active()
         or is_legacy_batched(cotangent)
     )
+
+
+def may_read_cotangent(cotangent: Tensor) -> bool:
+    """Whether, in such a pass, Python may also take the cotangent's value: it is in memory, and no trace keeps it."""
+    return is_last_plain_pass(cotangent) and not (is_zero(cotangent) or is_watched())
 
 
 def may_have_derivative(array: Tensor) -> bool:

@@ -20,7 +20,6 @@ from fenchel.backends.torch.internals import (
     is_jit_tracing,
     is_zero,
     unwrapped,
-    views_parameter,
 )
 from fenchel.cpu.driver import execute
 from fenchel.ops.operation import Array, Operation, Routine, holds_callable
@@ -93,13 +92,6 @@ def borrowed(array: Tensor) -> Any:
     if array.is_cpu and array.is_floating_point():
         return from_dlpack(to_dlpack(in_memory(array) if is_zero(array) or array.is_neg() else array)).numpy()
     return array.numpy(force=True)
-
-
-def scores_array(scores: Tensor) -> Array:
-    """As `borrowed`, but by the quicker view unless that would keep FSDP from freeing a parameter."""
-    is_parameter = type(scores) is not torch.Tensor or views_parameter(scores)
-    array: Array = borrowed(scores) if is_parameter or is_zero(scores) else scores.numpy(force=True)
-    return array
 
 
 def run_on_host(routine: Routine, arrays: Sequence[Array]) -> Sequence[Array]:

@@ -22,6 +22,7 @@ from fenchel.backends.torch.internals import (
     use_bare_backward,
     views_parameter,
 )
+from fenchel.backends.torch.operator import borrowed
 from fenchel.backends.torch.trust import has_triton
 from fenchel.ops.registry import HOST, places
 from fenchel.ops.routines import HessianProduct
@@ -81,9 +82,10 @@ class _SmallPrediction(torch.autograd.Function):
 
 
 def _numbers(tensor: Tensor) -> Any:
-    """NumPy holds bfloat16 as integers."""
-    tensor = in_memory(tensor).contiguous()
-    return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+    """NumPy has no bfloat16, and holds its bits as integers."""
+    if tensor.dtype is torch.bfloat16:
+        return borrowed(in_memory(tensor).contiguous().view(torch.float16)).view("i2")
+    return borrowed(tensor.contiguous())
 
 
 def _tensor(array: Any) -> Tensor:
@@ -97,15 +99,18 @@ class _LargePrediction(torch.autograd.Function):
     def forward(ctx: Any, scores: Tensor, large: Any, anchor: Tensor | None) -> Tensor:
         array, wide = large.predict(_numbers(scores), (torch.get_num_threads(), openmp.team))
         prediction, ctx.large = _tensor(array), large
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(prediction if anchor is None else from_numpy(wide), anchor)
         return prediction
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> Tensors:
         (wide, anchor), large, (tangent,) = ctx.saved_tensors, ctx.large, cotangents
+        if tangent is None:
+            return None, None, None
         if type(tangent) is _Tensor and not (is_grad_enabled() or is_watched() or is_legacy_batched(tangent)):
-            threads = torch.get_num_threads(), openmp.team
-            return _tensor(large.multiply(_numbers(wide), _numbers(tangent), threads)), None, None
+            arrays = wide.numpy(force=True), _numbers(tangent)
+            return _tensor(large.multiply(*arrays, (torch.get_num_threads(), openmp.team))), None, None
         # The empty sum ties the prediction to the scores, so that a deeper derivative raises.
         wide = wide if anchor is None else wide + anchor.sum()
         return _traced_product(large, wide, tangent.to(wide.dtype)).to(tangent.dtype), None, None

@@ -31,7 +31,7 @@ _NEGLIGIBLE = {4: float(np.finfo(np.float32).tiny), 8: 1e-80}
 _BLOCK = 32
 # So many tiles of counts fit in the registers, of which AVX-512 has 32.
 _TILES = VECTOR_BYTES // 32
-# Tiles and wide vectors read at most so far past the last step.
+# Tiles and wide vectors read at most so many vectors past the last step.
 _SLACK = 8
 _NARROW, _WIDE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -71,7 +71,7 @@ def _exponentiate(table: Array, matrix: Array, transposed: Array) -> tuple[float
         score = np.float64(table.flat[at])
         peak = peak if score <= peak else score if score == score else np.inf
         lowest = score if score < lowest else lowest
-    weights = np.empty(table.size + _SLACK)
+    weights = np.empty(table.size + simd.lanes(peak))
     for at in range(len(weights)):
         weights[at] = table.flat[at] - peak if at < table.size else 0.0
     for at in range(0, table.size, simd.lanes(weights)):

@@ -289,7 +289,7 @@ def solve_groups(
     """
     lanes, waves = simd.lanes(gradient), plan.waves.copy()
     ends = (3 + lanes) * lanes, (3 + lanes + 2 * plan.most_edges) * lanes
-    memory = aligned.scratch(gradient, ends[1] + VECTORS * (plan.size + lanes) * lanes + aligned.CACHE_LINE)
+    memory = aligned.scratch(gradient, ends[1] + VECTORS * (plan.size + lanes) * lanes)
     sizes, block, chart = memory[: 3 * lanes], memory[3 * lanes : ends[0]], memory[ends[1] :]
     scratch = chart, np.empty(3 * plan.most_edges, np.int64), memory[ends[0] : ends[1]]
     for at in range(len(block)):

@@ -1,7 +1,7 @@
 """An entry that runs a kernel's ranges on OpenMP's threads, none of which then needs the GIL.
 
-A kernel that begins with `start` and `stop` gets it. Python passes minus the address of a *plan* as `start`: the
-int64 that `threads` lists. Waking a thread that waits for the GIL can take as long as a small kernel does.
+A kernel that begins with `start` and `stop` gets it. Python passes minus the address of a *plan* as `start`: an
+array of int64 that `over_rows` makes. Waking a thread that waits for the GIL can take as long as a small kernel does.
 """
 
 from typing import Any

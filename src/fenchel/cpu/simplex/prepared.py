@@ -1,4 +1,4 @@
-"""Entmax without the general way's steps, which show even beside a large array: it leaves their code uncached."""
+"""Entmax without the general way's steps. They are slow even beside a large array, which evicts them from the cache."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Scratch that starts on a cache line. A vector that straddles two lines moves at half the rate."""
 
+import mmap
+import sys
 from typing import Any
 
 from numba import types
@@ -7,10 +9,11 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
 from fenchel.cpu.runtime.compiler import inline, subroutine
-from fenchel.cpu.runtime.simd.layout import instruction, lanes, vector_like
+from fenchel.cpu.runtime.simd.layout import INT32, call_llvm, instruction, lanes, vector_like
 from fenchel.ops.operation import Array
 
 CACHE_LINE = 64
+_HUGE_BYTES, _MADV_HUGEPAGE = 2**22, 14
 
 
 @inline
@@ -34,10 +37,19 @@ def scratch(typing: Any, like: Any, shape: Any) -> Any:
         owner = context.nrt.meminfo_alloc_aligned(builder, strides[0], CACHE_LINE)
         array = context.make_array(kind)(context, builder)
         data = builder.bitcast(context.nrt.meminfo_data(builder, owner), array.data.type)
+        if sys.platform == "linux":
+            _ask_for_huge_pages(builder, data, strides[0])
         populate_array(array, data, extents, strides[1:], strides[-1], owner)
         return array._getvalue()
 
     return kind(like, sizes), generate
+
+
+def _ask_for_huge_pages(builder: Any, data: Any, size: Any) -> None:
+    """As NumPy does. Large blocks come fresh from the system each time, and small pages can outlast the kernel."""
+    with builder.if_then(builder.icmp_signed(">=", size, size.type(_HUGE_BYTES)), likely=False):
+        start = builder.and_(builder.ptrtoint(data, size.type), size.type(-mmap.PAGESIZE))
+        call_llvm(builder, "madvise", INT32, [builder.inttoptr(start, cgutils.voidptr_t), size, INT32(_MADV_HUGEPAGE)])
 
 
 @subroutine
