@@ -27,6 +27,17 @@ def _resolved(typing: Any, symbol: Any, operands: Any) -> tuple[Any, Any]:
 class _SubroutineLibrary(codegen.JITCodeLibrary):
     """Code that is only linked. Numba would optimise it and make machine code here, and again in each caller."""
 
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+
+class _SmallSubroutineLibrary(_SubroutineLibrary):
+    """Only tidied before it is linked. That is quicker, but LLVM may then leave a plain loop without vectors."""
+
     def _optimize_functions(self, module: Any) -> None:
         # Before 0.62, Numba's own passes are as light as these.
         if version_info.short < (0, 62):
@@ -39,13 +50,6 @@ class _SubroutineLibrary(codegen.JITCodeLibrary):
         passes.add_simplify_cfg_pass()
         passes.add_refprune_pass()
         passes.run(module, self._codegen._pass_builder())
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalize_dynamic_globals()
-        self._finalized = True
 
 
 class _Lower(lowering.Lower):
@@ -113,11 +117,12 @@ class _LowerForSize(_Lower):
 class Lowering(typed_passes.NativeLowering):
     _name = "fenchel_lowering"
     lowering_class: Any = _Lower
+    library_class = _SubroutineLibrary
 
     def run_pass(self, state: Any) -> bool:
         if not state.flags.no_cpython_wrapper:
             return bool(super().run_pass(state))
-        state.library = _SubroutineLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        state.library = self.library_class(state.targetctx.codegen(), state.func_id.func_qualname)
         state.flags.no_compile = True
         super().run_pass(state)
         # Callers find a function by its entry point, so it gets one that leads nowhere.
@@ -132,3 +137,4 @@ class Lowering(typed_passes.NativeLowering):
 class SmallLowering(Lowering):
     _name = "fenchel_small_lowering"
     lowering_class = _LowerForSize
+    library_class = _SmallSubroutineLibrary
