@@ -52,6 +52,7 @@ def plain_dtw() -> Layer:
 
 
 WORK: dict[str, tuple[Callable[[], Layer], tuple[int, ...]]] = {
+    "`torch.bmm`, 4 x 256 x 256, for comparison": (lambda: lambda x: torch.bmm(x, x), (4, 256, 256)),
     "`torch.softmax`, 16384 x 128, for comparison": (lambda: partial(torch.softmax, dim=-1), (16384, 128)),
     "1.5-entmax, 16384 x 128": (lambda: fy.entmax, (16384, 128)),
     "1.5-entmax, 16384 x 128, bfloat16": (lambda: fy.entmax, (16384, 128)),

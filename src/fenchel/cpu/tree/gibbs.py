@@ -29,11 +29,11 @@ class MatrixTreeKernel(PrimitiveKernel):
 
     def solve(self, scores: Arrays, context: Arrays, want_gradient: bool) -> Solution:
         check_lengths("lengths", context[0], scores[0].shape[1])
-        marginals = np.zeros(scores[0].shape if want_gradient else (0, 0, 0), scores[0].dtype)
+        marginals = np.empty(scores[0].shape if want_gradient else (0, 0, 0), scores[0].dtype)
         return Solution(self._run(scores[0], context[0], marginals, None), (marginals,) if want_gradient else ())
 
     def hvp(self, scores: Arrays, context: Arrays, gradient: Arrays, state: Arrays, tangents: Arrays) -> Arrays:
-        products = np.zeros_like(scores[0])
+        products = np.empty_like(scores[0])
         self._run(scores[0], context[0], products, tangents[0])
         return (products,)
 
@@ -84,9 +84,9 @@ def _solve(
         length = lengths[example]
         is_number = read_arcs(scores, example, length, work[WEIGHTS, 1:])
         value[example] = _conjugate(work, swaps, length, single_root, strength, logs) if is_number else np.nan
-        if len(output) and not is_number:
-            output[example] = np.nan
-        elif len(output) and np.isfinite(value[example]):
+        if len(output):
+            output[example] = 0 if is_number else np.nan
+        if len(output) and np.isfinite(value[example]):
             find_rates(work, length, single_root, logs)
             if tangents is None:
                 rates_to_marginals(work, length)
