@@ -9,8 +9,6 @@ from typing import Any
 
 from numba.core import caching
 
-from fenchel import collector
-
 _CHECKSUM_BYTES = 4
 
 
@@ -63,8 +61,3 @@ class KernelCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, self._cache_file._source_stamp)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # The first load imports most of Numba, and some of SciPy.
-        with collector.paused():
-            return super().load_overload(signature, context)

@@ -7,11 +7,12 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 
+from fenchel import collector
 from fenchel.cpu.runtime.cache import KernelCache
 from fenchel.cpu.runtime.pipeline import Pipeline, SmallCode
 from fenchel.cpu.runtime.sharing import takes_ranges
@@ -31,11 +32,12 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     # Numba checks only the kernel's own file, so its name carries what else the code depends on.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
-    compiled = _compile(function)
-    vars(compiled)["takes_plan"] = takes_ranges(function.__code__.co_varnames)
+    compiled: Any = _compile(function)
+    compiled.compile = collector.paused()(compiled.compile)
+    compiled.takes_plan = takes_ranges(function.__code__.co_varnames)
     with contextlib.suppress(RuntimeError):  # No folder is writable.
-        vars(compiled)["_cache"] = KernelCache(function)
-    return compiled
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def subroutine(function: Function) -> Function:

@@ -4,12 +4,11 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from numba import types
-from numba.core import compiler, compiler_machinery, typed_passes, untyped_passes
+from numba.core import compiler, compiler_machinery, interpreter, ir_utils, ssa, typed_passes, untyped_passes
 
-from fenchel import collector
 from fenchel.cpu.runtime.lowering import Lowering, SmallLowering, is_integer_extreme
 
-# Kernels have no `with` blocks, closures, loops over mixed tuples or array expressions to fuse, and LLVM inlines.
+# Kernels have no `with` blocks, closures, dicts, loops over mixed tuples or array expressions, and LLVM inlines.
 _IDLE_PASSES = (
     untyped_passes.IRProcessing,
     untyped_passes.WithLifting,
@@ -21,6 +20,44 @@ _IDLE_PASSES = (
     typed_passes.InlineOverloads,
     typed_passes.NopythonRewrites,
 )
+_IDLE_PEEPHOLES = (interpreter.peep_hole_delete_with_exit, interpreter.peep_hole_fuse_dict_add_updates)
+
+
+class _Interpreter(interpreter.Interpreter):
+    def post_process(self, peepholes: Any, function: Any) -> Any:
+        return super().post_process([each for each in peepholes if each not in _IDLE_PEEPHOLES], function)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _Translation(untyped_passes.TranslateByteCode):
+    _name = "fenchel_translation"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = _Interpreter(state.func_id).interpret(state.bc)
+        return True
+
+
+# Numba would end each of the next two passes by finding the variables' lifetimes, which only the last pass reads.
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _IntoSsa(untyped_passes.ReconstructSSA):
+    _name = "fenchel_into_ssa"
+
+    def run_pass(self, state: Any) -> bool:
+        return _replace_code(state, ssa.reconstruct_ssa(state.func_ir))
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _OutOfSsa(typed_passes.PreLowerStripPhis):
+    _name = "fenchel_out_of_ssa"
+
+    def run_pass(self, state: Any) -> bool:
+        return _replace_code(state, self._strip_phi_nodes(state.func_ir))
+
+
+def _replace_code(state: Any, function: Any) -> bool:
+    state.func_ir, function._definitions = function, ir_utils.build_definitions(function.blocks)
+    return True
+
 
 _operator_signatures: dict[tuple[Any, ...], Any] = {}
 
@@ -58,19 +95,30 @@ class _Typing(typed_passes.NopythonTypeInference):
             state.typingctx = context
 
 
+class _Passes(compiler_machinery.PassManager):
+    def _runPass(self, index: int, step: Any, state: Any) -> None:  # noqa: N802
+        # Numba would also describe, announce, time and check each of a thousand passes.
+        step.analysis = self._analysis
+        step.run_initialization(state)
+        step.run_pass(state)
+        step.run_finalizer(state)
+
+
 class Pipeline(compiler.CompilerBase):
     lowering_pass = Lowering
 
     def define_pipelines(self) -> list[Any]:
-        ours = {typed_passes.NopythonTypeInference: _Typing, typed_passes.NativeLowering: self.lowering_pass}
-        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        pipeline.passes = [(ours.get(step, step), title) for step, title in pipeline.passes if step not in _IDLE_PASSES]
+        ours = {
+            untyped_passes.TranslateByteCode: _Translation,
+            untyped_passes.ReconstructSSA: _IntoSsa,
+            typed_passes.NopythonTypeInference: _Typing,
+            typed_passes.PreLowerStripPhis: _OutOfSsa,
+            typed_passes.NativeLowering: self.lowering_pass,
+        }
+        usual, pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state), _Passes("nopython")
+        pipeline.passes = [(ours.get(step, step), title) for step, title in usual.passes if step not in _IDLE_PASSES]
         pipeline.finalize()
         return [pipeline]
-
-    def compile_extra(self, function: Any) -> Any:
-        with collector.paused():
-            return super().compile_extra(function)
 
 
 class SmallCode(Pipeline):
