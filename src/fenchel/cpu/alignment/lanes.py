@@ -7,22 +7,14 @@ import numpy as np
 
 from fenchel.cpu.alignment.band import reach
 from fenchel.cpu.runtime import simd
-from fenchel.cpu.runtime.compiler import borrowing, kernel, subroutine, variable
-from fenchel.cpu.runtime.simd.aligned import scratch
+from fenchel.cpu.runtime.compiler import borrowing, kernel, variable
+from fenchel.cpu.runtime.simd.aligned import rows_like
 from fenchel.cpu.runtime.simd.layout import VECTOR_BYTES, WIDE
 from fenchel.ops.operation import Array, Arrays
 
 LANES = WIDE * VECTOR_BYTES // 8
 # Where the lanes would visit this many cells for each one that counts, `sweeps` is faster.
 MOST_WASTE = 4
-
-
-@subroutine
-def _zeros(like: Array, count: int) -> Array:
-    """So many wide vectors. Unused lanes must hold no slow denormals."""
-    zeros: Array = scratch(like, count * LANES)
-    zeros[:] = 0.0
-    return zeros
 
 
 @borrowing
@@ -60,9 +52,10 @@ def _sweep_row(row: int, first: int, stop: int, features: int, is_ragged: bool, 
 def hard_rows(start: int, stop: int, band: int, inputs: Arrays, lengths: Arrays, value: Array) -> None:
     """Minus the DTW of float64 series. A value that is not finite asks for `plain_rows`."""
     (x, y), (ns, ms, widening) = inputs, lengths
-    # Both series, a row of the grid, and each lane's reach below and above.
-    xs, ys = _zeros(x, x.shape[1] * x.shape[2]), _zeros(x, y.shape[1] * y.shape[2])
-    costs, reaches = _zeros(x, y.shape[1] + 1), _zeros(x, variable(2))
+    # Both series, a row of the grid, and each lane's reach below and above. Unused lanes must hold no slow denormals.
+    one, point = variable(1), x.shape[2] * LANES
+    xs, ys = rows_like(x, one, x.shape[1] * point)[0], rows_like(x, one, y.shape[1] * point)[0]
+    costs, reaches = rows_like(x, one, (y.shape[1] + 1) * LANES)[0], rows_like(x, one, 2 * LANES)[0]
     work = xs, ys, costs, reaches
     for first in range(start, stop, LANES):
         count, rows, columns, below, above, shortest, useful = min(LANES, stop - first), 0, 0, 0, 0, x.shape[1], 0.0

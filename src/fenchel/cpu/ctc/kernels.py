@@ -12,7 +12,6 @@ from fenchel.cpu.hypergraph.primitives import SmoothedProgramKernel
 from fenchel.cpu.polytope import example_shapes
 from fenchel.cpu.runtime.simd.aligned import CACHE_LINE
 from fenchel.cpu.runtime.threads import over_rows
-from fenchel.cpu.simplex.storage import aligned_empty
 from fenchel.ops.ctc import FrameLabellings
 from fenchel.ops.hypergraph import Derivations, SmoothedProgram
 from fenchel.ops.operation import Array, Arrays, Solution
@@ -65,11 +64,7 @@ def _sweep(
         np.empty((0, 0, 0), frames.dtype) if gradient is None else gradient,
         np.empty((0, 0), np.int64) if paths is None else paths,
     )
-
-    def run(start: int, stop: int) -> None:
-        # NumPy asks for huge pages and Numba does not.
-        room = aligned_empty((table_bytes // 8,), np.dtype(np.float64))
-        solve_rows(start, stop, frames, (labels, lengths, label_lengths), settings, room, *outputs)
-
-    over_rows(run, len(frames), has_room * (_NANOSECONDS_PER_STATE * states + frames[:1].size))
+    nanoseconds = has_room * (_NANOSECONDS_PER_STATE * states + frames[:1].size)
+    arguments = frames, (labels, lengths, label_lengths), settings, table_bytes // 8, *outputs
+    over_rows(solve_rows, len(frames), nanoseconds, *arguments)
     return outputs[0]

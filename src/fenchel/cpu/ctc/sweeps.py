@@ -12,7 +12,7 @@ import numpy as np
 from fenchel.cpu.runtime import simd
 from fenchel.cpu.runtime.compiler import inline, kernel, subroutine
 from fenchel.cpu.runtime.simd import Vector
-from fenchel.cpu.runtime.simd.aligned import rows_like, whole_vectors
+from fenchel.cpu.runtime.simd.aligned import rows_like, scratch, whole_vectors
 from fenchel.ops.operation import Array
 
 # Below any mass that counts.
@@ -26,20 +26,20 @@ def solve_rows(
     scores: Array,
     context: tuple[Array, Array, Array],
     settings: tuple[int, float, float],
-    room: Array,
+    table_size: int,
     values: Array,
     gradient: Array,
     paths: Array,
 ) -> None:
     """`settings` are the blank, the strength and the largest negligible mass.
 
-    Unless `paths` is empty, sums are maxima. `room` is only for them or for a gradient.
+    Unless `paths` is empty, sums are maxima. A table is only for them or for a gradient, and else has size 0.
     """
     (all_labels, lengths, label_lengths), (blank, strength, negligible) = context, settings
     work = rows_like(values, 5, all_labels.shape[1] + 1 + 2 * simd.lanes(values))
+    table = scratch(values, table_size)
     for example in range(start, stop):
         frames, labels = scores[example, : lengths[example]], all_labels[example, : label_lengths[example]]
-        table = room if len(gradient) or len(paths) else room[:0]
         if not _is_sound(frames.reshape(frames.size)):
             values[example] = np.nan
         elif len(labels) > len(frames):
